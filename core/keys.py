@@ -1,0 +1,58 @@
+import hashlib
+import hmac
+from collections.abc import Iterable
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from core import audit
+from core.audit import Actor
+from core.home import new_key
+from core.models import Key, Node, Project, Session
+from core.signals import key_revoked
+
+
+def digest(secret: str) -> str:
+    """Keys are long and random, so a fast hash is enough."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def is_core_key(secret: str) -> bool:
+    return hmac.compare_digest(digest(secret), digest(settings.CORE_KEY))
+
+
+def find_key(secret: str) -> Key | None:
+    live = Key.objects.select_related("project__account__plan").filter(revoked_at=None)
+    return next(iter(live.filter(digest=digest(secret))), None)
+
+
+def find_node(secret: str) -> Node | None:
+    return Node.objects.filter(digest=digest(secret), removed_at=None).first()
+
+
+@transaction.atomic
+def issue_key(
+    project: Project,
+    *,
+    name: str,
+    scopes: Iterable[str],
+    user_id: str = "owner",
+    session: Session | None = None,
+    actor: Actor,
+) -> tuple[Key, str]:
+    """Also returns the secret, which is not stored."""
+    secret = new_key("proj")
+    key = project.keys.create(
+        name=name, scopes=list(dict.fromkeys(scopes)), user_id=user_id, session=session, digest=digest(secret)
+    )
+    audit.record(actor, "key.issued", key)
+    return key, secret
+
+
+@transaction.atomic
+def revoke_key(key: Key, *, actor: Actor) -> None:
+    key.revoked_at = timezone.now()
+    key.save(update_fields=["revoked_at"])
+    audit.record(actor, "key.revoked", key)
+    key_revoked.send(Key, key=key)

@@ -1,0 +1,119 @@
+import re
+from typing import Any
+from uuid import UUID, uuid4
+
+from django.db import IntegrityError, transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from core import audit
+from core.audit import Actor
+from core.dismissals import dismiss
+from core.errors import Conflict, Invalid
+from core.models import Allocation, Dismissal, Instance, Node, Project, Session
+from core.signals import allocation_changed, allocation_moved
+
+# Core reads these itself, so their allocations belong to no node.
+CLOUD_PROVIDERS = {"e2b"}
+
+
+def create_session(
+    project: Project,
+    *,
+    mode: str = Session.Mode.HOSTED,
+    id: UUID | None = None,
+    name: str = "",
+    metadata: dict[str, Any] | None = None,
+    discovered: bool = False,
+) -> Session:
+    try:
+        with transaction.atomic():
+            return project.sessions.create(
+                id=id or uuid4(),
+                mode=mode,
+                environment_id=None if mode == Session.Mode.NONE else uuid4(),
+                name=name,
+                metadata=metadata or {},
+                discovered=discovered,
+            )
+    except IntegrityError:
+        raise Conflict("A session with this id exists.", param="id") from None
+
+
+@transaction.atomic
+def delete_session(session: Session, *, actor: Actor) -> None:
+    dismiss(session.allocations.all())
+    audit.record(actor, "session.deleted", session)
+    session.delete()
+
+
+@transaction.atomic
+def register_allocation(
+    session: Session, *, provider_type: str, native_id: str, state: str, node: Node | None = None
+) -> Allocation:
+    """Attaches compute to a session. If it was discovered first, it moves here with its data."""
+    if session.mode != Session.Mode.HOSTED:
+        raise Conflict("Only an openai_hosted session has allocations.")
+    node = None if provider_type in CLOUD_PROVIDERS else node or Node.objects.filter(is_local=True).first()
+    if node and not node.may_serve(session.project):
+        raise Invalid("This node is limited to other projects.", param="node_id")
+    lock_compute(provider_type, node)
+    same = Q(provider_type=provider_type, node=node) & _named(provider_type, native_id)
+    if Instance.objects.filter(same).exists():
+        raise Conflict("This container is an instance of an app.", param="native_id")
+    Dismissal.objects.filter(provider_type=provider_type, node=node, native_id=native_id).delete()
+    allocation = Allocation.objects.filter(same).order_by("-created_at").first()
+    if allocation is None:
+        allocation = Allocation(session=session, provider_type=provider_type, node=node, native_id=native_id)
+    else:
+        _take_over(allocation, session)
+    set_allocation_state(allocation, state)
+    return allocation
+
+
+def lock_compute(provider_type: str, node: Node | None) -> None:
+    """Until the transaction ends. Registration and discovery take it, so they never both add one thing."""
+    with transaction.get_connection().cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"{provider_type} {node and node.id}"])
+
+
+def _named(provider_type: str, native_id: str) -> Q:
+    """Docker users know a container by its short id or its name as often as by its full id."""
+    named = Q(native_id=native_id)
+    if provider_type == "docker":
+        named |= Q(name=native_id) & ~Q(state__in=[Allocation.State.RELEASED, Instance.State.REMOVED])
+        if re.fullmatch("[0-9a-f]{12,}", native_id):
+            named |= Q(native_id__startswith=native_id)
+    return named
+
+
+def _take_over(allocation: Allocation, session: Session) -> None:
+    if not allocation.discovered:
+        raise Conflict("This compute is already registered.", param="native_id")
+    if allocation.claimed_session.lower() not in ("", str(session.id)):
+        raise Conflict("This compute is labelled with another session.", param="native_id")
+    source = allocation.session
+    allocation.session, allocation.discovered = session, False
+    allocation.save(update_fields=["session", "discovered"])
+    if source != session:
+        allocation_moved.send(Allocation, allocation=allocation, source=source)
+        if source.discovered and not source.allocations.exists():
+            source.delete()
+
+
+@transaction.atomic
+def set_allocation_state(allocation: Allocation, state: str) -> None:
+    """Saves an allocation that is new. An end time that was set beforehand is kept."""
+    previous = None if allocation._state.adding else allocation.state
+    allocation.state = state
+    allocation.ended_at = (allocation.ended_at or timezone.now()) if state in Allocation.ENDED else None
+    allocation.save(update_fields=None if previous is None else ["state", "ended_at"])
+    if state != previous:
+        allocation_changed.send(Allocation, allocation=allocation, previous_state=previous)
+
+
+@transaction.atomic
+def delete_allocation(allocation: Allocation, *, actor: Actor) -> None:
+    dismiss(Allocation.objects.filter(id=allocation.id))
+    audit.record(actor, "allocation.deleted", allocation, project=allocation.session.project)
+    allocation.delete()

@@ -1,0 +1,25 @@
+"""How core tells higher apps. Each is sent inside the transaction that makes the change.
+
+Deletions need none: rows go by their foreign keys, and Django's `pre_delete` covers the rest.
+"""
+
+from django.dispatch import Signal
+
+# key: Key. Streams that it opened must end.
+key_revoked = Signal()
+# node: Node. Its connection must end.
+node_removed = Signal()
+# app: App. It was made, or its settings, hosts or lifecycle changed.
+app_changed = Signal()
+# instance: Instance, previous_state: str | None (None when it is new)
+instance_changed = Signal()
+# allocation: Allocation, previous_state: str | None (None when it is new)
+allocation_changed = Signal()
+# allocation: Allocation, source: Session. The source is deleted next, so its data must move now.
+allocation_moved = Signal()
+# account: Account. Its plan or balance was changed by an operator.
+account_changed = Signal()
+# event: Event
+event_emitted = Signal()
+# sessions: QuerySet[Session]. Each receiver returns the ids of those that it still holds data for.
+sessions_expiring = Signal()

@@ -1,0 +1,24 @@
+import os
+from importlib import import_module
+
+from channels.routing import ProtocolTypeRouter, URLRouter
+from django.core.asgi import get_asgi_application
+from django.urls import re_path
+
+from core.site.body_limit import limit_body
+from core.site.static import serve_static
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "core.site.settings")
+django_application = get_asgi_application()
+
+# Each has `http_routes` and `websocket_routes`: what Channels serves for it, ahead of Django's views.
+routings = [import_module(name) for name in ("telemetry.link.routing", "diagnostics.routing")]
+http_routes = [route for routing in routings for route in routing.http_routes]
+websocket_routes = [route for routing in routings for route in routing.websocket_routes]
+
+application = ProtocolTypeRouter(
+    {
+        "http": limit_body(URLRouter([*http_routes, re_path("", serve_static(django_application))])),
+        "websocket": URLRouter(websocket_routes),
+    }
+)

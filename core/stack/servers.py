@@ -1,0 +1,126 @@
+"""Private PostgreSQL and Redis, in the data directory and on Unix sockets only."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import click
+
+from core.home import Home
+from core.stack import programs
+from core.stack.children import Child
+
+NOBODY = 65534
+POSTGRES_SETTINGS = {
+    "listen_addresses": "",
+    "port": "5432",
+    "unix_socket_permissions": "0700",
+    "max_connections": "100",
+    "shared_buffers": "128MB",
+    "max_wal_size": "1GB",
+    "timezone": "UTC",
+    # Compiling a plan costs more than any of our queries takes.
+    "jit": "off",
+    # A failed statement can hold log text.
+    "log_min_error_statement": "panic",
+    "log_error_verbosity": "terse",
+    "log_checkpoints": "off",
+}
+
+
+def postgres(home: Home, **overrides: str) -> Child:
+    data = home.path / "postgres"
+    version_file = data / "PG_VERSION"
+    folder = programs.postgres_folder(home, int(version_file.read_text()) if version_file.exists() else None)
+    as_user, owner = _unprivileged()
+    if not data.exists():
+        _create_cluster(home, [*as_user, folder / "initdb"], owner, sync=overrides.get("fsync") != "off")
+    if data.stat().st_uid != owner:
+        for path in [data, *data.rglob("*")]:
+            os.lchown(path, owner, -1)
+    settings = POSTGRES_SETTINGS | {"unix_socket_directories": f'"{home.sockets}"'} | overrides
+    options = [f"--{name}={value}" for name, value in settings.items()]
+    return Child(
+        name="PostgreSQL",
+        command=[*as_user, folder / "postgres", "-D", data, *options],
+        log=home.folder("logs") / "postgres.log",
+        stop_signal=signal.SIGINT,
+        is_ready=lambda: _postgres_answers(folder, home),
+    )
+
+
+def redis(home: Home) -> Child:
+    path = home.sockets / "redis.sock"
+    options = {
+        "port": "0",
+        "unixsocket": path,
+        "unixsocketperm": "700",
+        "save": "",
+        "dir": home.sockets,
+        "hz": "2",
+    }
+    arguments: list[str | Path] = [
+        part for name, value in options.items() for part in (f"--{name}", str(value))
+    ]
+    return Child(
+        name="Redis",
+        command=[programs.redis_program(home), *arguments],
+        log=home.folder("logs") / "redis.log",
+        is_ready=lambda: _accepts(path),
+    )
+
+
+def _unprivileged() -> tuple[list[str], int]:
+    """PostgreSQL refuses uid 0. Gives the command prefix that avoids it, and who then owns the files.
+
+    Plain `su` would not do: the data may be under a home that only root can enter.
+    """
+    if os.geteuid() != 0:
+        return [], os.geteuid()
+    in_namespace = ["unshare", "--user", f"--map-user={NOBODY}", f"--map-group={NOBODY}"]
+    # Containers forbid user namespaces. There it runs as nobody, with leave to enter root's folders.
+    as_nobody = [
+        *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--pdeathsig=keep"),
+        *("--securebits=+no_setuid_fixup", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
+    ]
+    for prefix, owner in ((in_namespace, 0), (as_nobody, NOBODY)):
+        if shutil.which(prefix[0]) and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
+            return prefix, owner
+    raise click.ClickException(
+        "PostgreSQL cannot run as root here: run as an ordinary user, or set SANDSCOPE_DATABASE_URL."
+    )
+
+
+def _create_cluster(home: Home, initdb: list[str | Path], owner: int, *, sync: bool) -> None:
+    """It is made under another name, so that an interrupted first start leaves no half of one."""
+    shutil.rmtree(home.path / "postgres.new", ignore_errors=True)
+    draft = home.folder("postgres.new")
+    os.chown(draft, owner, -1)
+    options = ["--username=sandscope", "--auth=trust", "--encoding=UTF8", "--locale=C"]
+    made = subprocess.run(
+        [*initdb, *options, *([] if sync else ["--no-sync"]), draft], capture_output=True, text=True
+    )
+    if made.returncode:
+        raise click.ClickException(f"PostgreSQL could not make its data directory: {made.stderr.strip()}")
+    draft.rename(home.path / "postgres")
+
+
+def _postgres_answers(folder: Path, home: Home) -> bool:
+    command = [
+        str(folder / "pg_isready"),
+        "-q",
+        "-h",
+        str(home.sockets),
+        "-p5432",
+        "-Usandscope",
+        "-dpostgres",
+    ]
+    return subprocess.run(command).returncode == 0
+
+
+def _accepts(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as client:
+        return client.connect_ex(str(path)) == 0
