@@ -1,3 +1,5 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from telemetry.traces.reading import TraceView
+
+urlpatterns = [path("v1/traces/<str:trace_id>", TraceView.as_view())]
