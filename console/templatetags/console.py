@@ -1,0 +1,192 @@
+"""`{% load console %}`: the filters and parts that pages are written with."""
+
+from datetime import UTC, datetime
+from html import unescape
+from typing import Any
+
+from django import template
+from django.conf import settings
+from django.core.paginator import Page
+from django.forms import BaseForm
+from django.template import RequestContext
+from django.template.loader import render_to_string
+from django.templatetags.static import static
+from django.urls import NoReverseMatch, reverse
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+
+from console import navigation, units
+from console.charts import Chart
+from console.ranges import TimeRange
+from core.models import App, Project
+
+register = template.Library()
+
+# Shares of a limit at which a meter changes colour.
+WARN_AT, BAD_AT = 0.75, 0.9
+
+for _name in ("size", "count", "compact", "number", "cores", "percent", "usd", "duration", "millis"):
+    register.filter(_name, getattr(units, _name))
+
+
+def _moment(value: datetime | float | str) -> datetime:
+    if isinstance(value, str):
+        return datetime.fromisoformat(value)
+    return value if isinstance(value, datetime) else datetime.fromtimestamp(value, UTC)
+
+
+@register.filter
+def when(value: datetime | float | str | None) -> str:
+    """A datetime, Unix seconds or RFC 3339 text, in the reader's time zone."""
+    if not value:
+        return units.UNKNOWN
+    moment = timezone.localtime(_moment(value))
+    text = f"{moment:%b} {moment.day}, {moment:%H:%M:%S %Z}"
+    return format_html('<time datetime="{}" data-local="text">{}</time>', moment.isoformat(), text)
+
+
+@register.filter
+def ago(value: datetime | float | str | None) -> str:
+    if not value:
+        return units.UNKNOWN
+    moment = _moment(value)
+    seconds = round((timezone.now() - moment).total_seconds())
+    span = " ".join(units.duration(abs(seconds)).split()[:2])
+    text = "just now" if abs(seconds) < 5 else f"{span} ago" if seconds > 0 else f"in {span}"
+    return format_html('<time datetime="{}" data-local="title">{}</time>', moment.isoformat(), text)
+
+
+@register.simple_tag
+def icon(name: str) -> str:
+    sprite = static("console/vendor/lucide/icons.svg")
+    return format_html('<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', sprite, name)
+
+
+@register.simple_tag
+def copy_id(value: Any, length: int = 8) -> str:
+    """Shows the start of an id, or all of it for a length of 0, and copies it whole."""
+    text = str(value)
+    return format_html(
+        '<button type="button" class="copy-id" data-copy="{0}" title="Copy {0}">{1}{2}</button>',
+        text,
+        text[: length or None],
+        icon("copy"),
+    )
+
+
+@register.simple_tag
+def badge(text: str, tone: str = "neutral") -> str:
+    return format_html('<span class="badge {}">{}</span>', tone, text)
+
+
+@register.simple_tag
+def meter(value: float | None, limit: float | None = 1) -> str:
+    """Decoration: the figure itself goes beside it."""
+    if value is None or isinstance(value, str) or not limit:
+        return ""
+    share = float(value) / float(limit)
+    return format_html(
+        '<svg class="meter {}" aria-hidden="true"><rect width="{}%" height="100%"/></svg>',
+        "bad" if share >= BAD_AT else "warn" if share >= WARN_AT else "",
+        round(max(0, min(share, 1)) * 100, 1),
+    )
+
+
+@register.simple_tag(takes_context=True)
+def live(context: RequestContext, id: str, seconds: int = 5) -> str:
+    """Attributes for an element that keeps itself current, by fetching this page again."""
+    return format_html(
+        'id="{0}" data-live hx-get="{1}" hx-trigger="every {2}s" hx-select="#{0}" hx-swap="outerHTML" '
+        'hx-disinherit="*"',
+        id,
+        context.request.get_full_path(),
+        seconds,
+    )
+
+
+@register.simple_tag(takes_context=True)
+def base_url(context: RequestContext) -> str:
+    return settings.PUBLIC_URL or context.request.build_absolute_uri("/").rstrip("/")
+
+
+@register.inclusion_tag("console/parts/stat.html")
+def stat(label: str, value: Any, note: str = "", href: str = "", tone: str = "", share: Any = None) -> dict:
+    return {"label": label, "value": value, "note": note, "href": href, "tone": tone, "share": share}
+
+
+@register.inclusion_tag("console/parts/command.html")
+def command(text: str) -> dict[str, Any]:
+    return {"text": text}
+
+
+@register.simple_block_tag
+def commands(content: str) -> str:
+    """`{% command %}` for text that is written in the template, with variables in it."""
+    return render_to_string("console/parts/command.html", {"text": unescape(content.strip())})
+
+
+@register.simple_block_tag
+def empty_state(content: str, title: str, symbol: str = "inbox") -> str:
+    return format_html('<div class="empty">{}<strong>{}</strong>{}</div>', icon(symbol), title, content)
+
+
+@register.inclusion_tag("console/parts/chart.html")
+def chart(chart: Chart, short: bool = False) -> dict[str, Any]:
+    return {"chart": chart, "description": chart.description(), "short": short}
+
+
+@register.inclusion_tag("console/parts/fields.html")
+def fields(form: BaseForm) -> dict[str, Any]:
+    return {"form": form}
+
+
+@register.inclusion_tag("console/parts/range.html", takes_context=True)
+def range_picker(context: RequestContext, span: TimeRange, zoomable: bool = True) -> dict[str, Any]:
+    """With a zoomable one on the page, dragging over a chart puts `from` and `to` in the URL."""
+    query = context.request.GET.copy()
+    for name in ("from", "to", "page"):
+        query.pop(name, None)
+    return {"span": span, "zoomable": zoomable, "query": query}
+
+
+@register.inclusion_tag("console/parts/pager.html", takes_context=True)
+def pager(context: RequestContext, page: Page) -> dict[str, Any]:
+    return {"page": page, "query": context.request.GET}
+
+
+@register.inclusion_tag("console/parts/project_select.html", takes_context=True)
+def project_select(context: RequestContext, chosen: Project | None, all: bool = True) -> dict[str, Any]:
+    return {"projects": Project.objects.order_by("name").values("id", "name"), "chosen": chosen, "all": all}
+
+
+@register.simple_tag(takes_context=True)
+def keep_params(context: RequestContext, *names: str) -> str:
+    """Hidden fields that carry parameters through a filter form."""
+    query = context.request.GET
+    kept = [(name, query[name]) for name in names if query.get(name)]
+    return format_html_join("", '<input type="hidden" name="{}" value="{}">', kept)
+
+
+def _path(name: str, *arguments: Any) -> str:
+    try:
+        return reverse(name, args=arguments)
+    except NoReverseMatch:
+        return ""
+
+
+@register.simple_tag(takes_context=True)
+def sidebar(context: RequestContext) -> dict[str, list[dict[str, Any]]]:
+    here = context.request.path + "/"
+    return {
+        group: [
+            {"label": label, "path": path, "icon": symbol, "current": here.startswith(path + "/")}
+            for label, name, symbol in links
+            if (path := _path(name))
+        ]
+        for group, links in navigation.SIDEBAR.items()
+    }
+
+
+@register.simple_tag
+def app_tabs(app: App) -> dict[str, str]:
+    return {label: path for label, name in navigation.APP_TABS.items() if (path := _path(name, app.id))}
