@@ -1,0 +1,59 @@
+"""Our own processes, as children of `up`."""
+
+import socket
+import sys
+from dataclasses import dataclass
+
+from core.home import Home, new_key
+from core.stack.children import Child
+
+# glibc gives each thread an arena of its own, and holds on to what is freed in it.
+LEAN = {"MALLOC_ARENA_MAX": "2"}
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    @property
+    def reachable_host(self) -> str:
+        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+
+    @property
+    def url(self) -> str:
+        host = self.reachable_host
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+    def accepts(self) -> bool:
+        try:
+            socket.create_connection((self.reachable_host, self.port), timeout=1).close()
+        except OSError:
+            return False
+        return True
+
+
+def sandscope(*arguments: object) -> list[str]:
+    # -P keeps the working directory off the path, where a user's `console.py` would shadow our app.
+    return [sys.executable, "-P", "-m", "core.commands", *map(str, arguments)]
+
+
+def role(name: str, *arguments: object, listens: Address | None = None, **env: str) -> Child:
+    if listens:
+        arguments = (*arguments, "--host", listens.host, "--port", listens.port)
+    child = Child(name=f"The {name} process", command=sandscope(name, *arguments), env=LEAN | env)
+    if listens:
+        child.is_ready = listens.accepts
+    return child
+
+
+def machine_roles(home: Home, core: Address, gateway: Address | None, discover: str) -> list[Child]:
+    key = home.secret("local_node_key", lambda: new_key("node"))
+    node = ["--core", core.url, "--state-dir", home.folder("node"), "--discover", discover]
+    if gateway is None:
+        return [role("node", *node, SANDSCOPE_NODE_KEY=key)]
+    edge = ["--core", core.url, "--state-dir", home.folder("edge")]
+    return [
+        role("node", *node, "--gateway-listen", "127.0.0.1:0", SANDSCOPE_NODE_KEY=key),
+        role("edge", *edge, listens=gateway, SANDSCOPE_NODE_KEY=key),
+    ]
