@@ -60,6 +60,19 @@ class Home:
         """Holds the URL of the stack that last ran on this data."""
         return self.path / "address"
 
+    @property
+    def starting_file(self) -> Path:
+        """Exists while `up` starts, so that /health waits for every process and not only the web one."""
+        return self.path / "run" / "starting"
+
+    @property
+    def core_key(self) -> str:
+        return self.secret("core_key", lambda: new_key("core"))
+
+    @property
+    def local_node_key(self) -> str:
+        return self.secret("local_node_key", lambda: new_key("node"))
+
     def secret_file(self, name: str) -> Path:
         return self.folder("secrets") / name
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from core import audit
@@ -25,6 +26,11 @@ def is_core_key(secret: str) -> bool:
 def find_key(secret: str) -> Key | None:
     live = Key.objects.select_related("project__account__plan").filter(revoked_at=None)
     return next(iter(live.filter(digest=digest(secret))), None)
+
+
+def live_keys(project: Project) -> QuerySet[Key]:
+    """The keys that an operator issued and has not revoked. Sessions' tokens are not among them."""
+    return project.keys.filter(revoked_at=None, session=None)
 
 
 def find_node(secret: str) -> Node | None:

@@ -26,7 +26,7 @@ def create_project(name: str, *, account: Account | None = None, actor: Actor) -
 def delete_project(project: Project, *, actor: Actor) -> None:
     if project.name == Project.DEFAULT:
         raise Conflict("The default project takes discovered containers, so it cannot be deleted.")
-    for key in project.keys.filter(revoked_at=None, session=None):
+    for key in keys.live_keys(project):
         keys.revoke_key(key, actor=actor)
     dismiss(Allocation.objects.filter(session__project=project))
     dismiss(Instance.objects.filter(app__project=project))

@@ -1,5 +1,8 @@
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
+
+from celery.beat import Scheduler
 
 from core.site.celery import app
 
@@ -17,3 +20,12 @@ def every(seconds: float) -> Callable[[Callable[[], None]], Any]:
         return task
 
     return register
+
+
+class PromptScheduler(Scheduler):
+    """Keeps no file, and runs each task once at start: a stack that is restarted often skips none."""
+
+    def setup_schedule(self) -> None:
+        self.merge_inplace(self.app.conf.beat_schedule)
+        for entry in self.schedule.values():
+            entry.last_run_at = self.app.now() - timedelta(seconds=entry.options["expires"])

@@ -8,10 +8,11 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib.auth.models import User
+from django.core.management import call_command
 from django.db import transaction
 
-from core import keys
-from core.home import new_key
+from core import audit, keys
+from core.errors import NotFound
 from core.models import Account, Node, Plan, Project
 
 ADMIN = "admin"
@@ -39,8 +40,9 @@ PLANS: dict[str, dict[str, Any]] = {
 }
 
 
-def local_node_key() -> str:
-    return settings.HOME.secret("local_node_key", lambda: new_key("node"))
+def migrate() -> None:
+    call_command("migrate", verbosity=0, skip_checks=True)
+    prepare_install()
 
 
 def new_password() -> str:
@@ -54,11 +56,8 @@ def prepare_install() -> None:
     )
     if not Project.objects.filter(name=Project.DEFAULT).exists():
         Project.objects.create(name=Project.DEFAULT, account=Account.objects.create(name=Project.DEFAULT))
-    Node.objects.update_or_create(
-        is_local=True,
-        defaults={"digest": keys.digest(local_node_key())},
-        create_defaults={"digest": keys.digest(local_node_key()), "name": socket.gethostname()},
-    )
+    local, _ = Node.objects.get_or_create(is_local=True, defaults={"name": socket.gethostname()})
+    Node.objects.filter(id=local.id).update(digest=keys.digest(settings.HOME.local_node_key))
     admin, created = User.objects.get_or_create(
         username=ADMIN, defaults={"is_staff": True, "is_superuser": True}
     )
@@ -67,3 +66,18 @@ def prepare_install() -> None:
     if created or (given and not admin.check_password(given)):
         admin.set_password(settings.HOME.secret("admin_password", new_password))
         admin.save()
+
+
+@transaction.atomic
+def reset_password(username: str) -> str:
+    if (user := User.objects.filter(username=username).first()) is None:
+        raise NotFound(f"There is no Console user {username}.")
+    password = new_password()
+    user.set_password(password)
+    user.save(update_fields=["password"])
+    audit.record(audit.SYSTEM, "password.reset", user)
+    if username == ADMIN:
+        file = settings.HOME.secret_file("admin_password")
+        file.touch(mode=0o600)
+        file.write_text(password + "\n")
+    return password

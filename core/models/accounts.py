@@ -1,26 +1,38 @@
 import uuid
 from decimal import Decimal
+from typing import Any
 
 from django.contrib.postgres.fields import ArrayField
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
+
+
+def _term() -> Any:
+    return models.DecimalField(
+        max_digits=18, decimal_places=9, null=True, blank=True, validators=[MinValueValidator(Decimal(0))]
+    )
 
 
 class Plan(models.Model):
     """Limits and prices. A null limit is no limit, and a null price means that more cannot be bought."""
 
     name = models.SlugField(primary_key=True)
-    log_retention_days = models.PositiveIntegerField(default=30)
+    log_retention_days = models.PositiveIntegerField(
+        default=30, validators=[MinValueValidator(1), MaxValueValidator(36500)]
+    )
     log_daily_bytes = models.PositiveBigIntegerField(null=True, blank=True)
-    log_included_gb_months = models.DecimalField(max_digits=18, decimal_places=3, null=True, blank=True)
-    log_usd_per_gb_month = models.DecimalField(max_digits=18, decimal_places=6, null=True, blank=True)
-    max_line_bytes = models.PositiveIntegerField(default=256 * 1024)
+    log_included_gb_months = _term()
+    log_usd_per_gb_month = _term()
+    max_line_bytes = models.PositiveIntegerField(
+        default=256 * 1024, validators=[MinValueValidator(256), MaxValueValidator(4 * 2**20)]
+    )
     lines_per_second = models.PositiveIntegerField(null=True, blank=True)
     deleted_instance_bytes = models.PositiveBigIntegerField(null=True, blank=True)
     max_followers = models.PositiveIntegerField(default=1000)
     max_destinations = models.PositiveIntegerField(default=100)
-    egress_included_gb = models.DecimalField(max_digits=18, decimal_places=9, null=True, blank=True)
-    egress_usd_per_gb = models.DecimalField(max_digits=18, decimal_places=6, null=True, blank=True)
+    egress_included_gb = _term()
+    egress_usd_per_gb = _term()
 
     def __str__(self) -> str:
         return self.name

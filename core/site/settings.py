@@ -8,14 +8,14 @@ from pathlib import Path
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
-from core.home import Home, new_key
+from core.home import Home
 
 env = environ.Env()
 HOME = Home.from_environment()
 VERSION = version("sandscope")
 
 SECRET_KEY = HOME.secret("secret_key", lambda: secrets.token_urlsafe(48))
-CORE_KEY = HOME.secret("core_key", lambda: new_key("core"))
+CORE_KEY = HOME.core_key
 # Fernet keys. The first encrypts, and any of them decrypts.
 ENCRYPTION_KEYS = (
     HOME.secret("encryption_keys", lambda: base64.urlsafe_b64encode(secrets.token_bytes(32)).decode())
@@ -49,6 +49,7 @@ INSTALLED_APPS = [
     "telemetry",
     "telemetry.link",
     "telemetry.metrics",
+    "telemetry.routing",
     "telemetry.traces",
     "logs",
     "core",

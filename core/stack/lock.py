@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
@@ -10,10 +10,8 @@ from core.home import Home
 def data_lock(home: Home) -> Iterator[bool]:
     """Tries to become the one process that runs servers on this data, and says whether it did."""
     lock = FileLock(home.folder("run") / "up.lock", blocking=False)
-    try:
+    with suppress(Timeout):
         lock.acquire()
-    except Timeout:
-        pass
     try:
         yield lock.is_locked
     finally:

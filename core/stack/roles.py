@@ -4,7 +4,7 @@ import socket
 import sys
 from dataclasses import dataclass
 
-from core.home import Home, new_key
+from core.home import Home
 from core.stack.children import Child
 
 # glibc gives each thread an arena of its own, and holds on to what is freed in it.
@@ -48,7 +48,7 @@ def role(name: str, *arguments: object, listens: Address | None = None, **env: s
 
 
 def machine_roles(home: Home, core: Address, gateway: Address | None, discover: str) -> list[Child]:
-    key = home.secret("local_node_key", lambda: new_key("node"))
+    key = home.local_node_key
     node = ["--core", core.url, "--state-dir", home.folder("node"), "--discover", discover]
     if gateway is None:
         return [role("node", *node, SANDSCOPE_NODE_KEY=key)]

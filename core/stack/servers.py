@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -29,6 +30,15 @@ POSTGRES_SETTINGS = {
     "log_error_verbosity": "terse",
     "log_checkpoints": "off",
 }
+
+
+def private_servers(home: Home) -> list[Child]:
+    """Those that the environment names no outside server for."""
+    makers: dict[str, Callable[[Home], Child]] = {
+        "SANDSCOPE_DATABASE_URL": postgres,
+        "SANDSCOPE_REDIS_URL": redis,
+    }
+    return [make(home) for variable, make in makers.items() if not os.environ.get(variable)]
 
 
 def postgres(home: Home, **overrides: str) -> Child:

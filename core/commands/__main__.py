@@ -1,0 +1,3 @@
+from core.commands import main
+
+main(prog_name="sandscope")

@@ -1,0 +1,67 @@
+"""The server's processes, each on its own. `up` runs one of each."""
+
+import gc
+import os
+
+import click
+
+from core.commands import load_django
+
+WORKER_THREADS = 16
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+def web(host: str, port: int) -> None:
+    """Serve the API, the Console and nodes' connections."""
+    import uvicorn
+    from django.conf import settings
+    from django.urls import get_resolver
+
+    load_django()
+    from core.site.asgi import application
+
+    # Loads every view now, not in the first request.
+    get_resolver().check()
+    # What is loaded by now lives for good, so the collector need not walk it again.
+    gc.freeze()
+    uvicorn.run(
+        application,
+        host=host,
+        port=port,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        ws_max_size=settings.MAX_BODY_BYTES,
+        ws_per_message_deflate=False,
+        # Longer than clients and proxies keep an idle connection, so that they close it first.
+        timeout_keep_alive=75,
+        # Followers never finish by themselves.
+        timeout_graceful_shutdown=2,
+    )
+
+
+@click.command()
+def worker() -> None:
+    """Run background work: sampling, compaction, retention, alerts and export."""
+    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    _celery("worker", "--pool=threads", f"--concurrency={WORKER_THREADS}", *quiet)
+
+
+@click.command()
+def beat() -> None:
+    """Schedule background work. Run one for the whole install."""
+    _celery("beat", "--scheduler=core.schedule:PromptScheduler")
+
+
+def _celery(*arguments: str) -> None:
+    # Django's checks would load every view. `migrate` has run them.
+    os.environ["CELERY_SKIP_CHECKS"] = "1"
+    # Celery warns root of pickled tasks, and we accept only JSON.
+    os.environ["C_FORCE_ROOT"] = "1"
+    load_django()
+    from core.site.celery import app
+
+    app.start(["--quiet", *arguments])
