@@ -4,10 +4,11 @@ from django.db import transaction
 from django.utils import timezone
 
 from core import audit, keys
+from core.applications import set_instance_state
 from core.audit import Actor
 from core.errors import Conflict
 from core.home import new_key
-from core.models import Instance, Node, Project
+from core.models import Allocation, Instance, Node, Project
 from core.sessions import set_allocation_state
 from core.signals import node_removed
 
@@ -29,11 +30,10 @@ def remove_node(node: Node, *, actor: Actor) -> None:
         raise Conflict("The local node is part of `sandscope up`, so it cannot be removed.")
     node.removed_at, node.digest = timezone.now(), None
     node.save(update_fields=["removed_at", "digest"])
-    for allocation in node.allocations.exclude(state="released"):
-        set_allocation_state(allocation, "released")
-    node.instances.exclude(state=Instance.State.REMOVED).update(
-        state=Instance.State.REMOVED, ended_at=node.removed_at
-    )
+    for allocation in node.allocations.exclude(state=Allocation.State.RELEASED):
+        set_allocation_state(allocation, Allocation.State.RELEASED)
+    for instance in node.instances.exclude(state=Instance.State.REMOVED):
+        set_instance_state(instance, Instance.State.REMOVED)
     node.logkeeping_set.all().delete()
     audit.record(actor, "node.removed", node)
     node_removed.send(Node, node=node)

@@ -78,12 +78,12 @@ def lock_compute(provider_type: str, node: Node | None) -> None:
 
 
 def _named(provider_type: str, native_id: str) -> Q:
-    """Docker users know a container by its short id or its name as often as by its full id."""
+    """People know a container by its short id or its name as often as by its full id."""
     named = Q(native_id=native_id)
-    if provider_type == "docker":
+    if provider_type in ("docker", "microsandbox"):
         named |= Q(name=native_id) & ~Q(state__in=[Allocation.State.RELEASED, Instance.State.REMOVED])
-        if re.fullmatch("[0-9a-f]{12,}", native_id):
-            named |= Q(native_id__startswith=native_id)
+    if provider_type == "docker" and re.fullmatch("[0-9a-f]{12,}", native_id):
+        named |= Q(native_id__startswith=native_id)
     return named
 
 
