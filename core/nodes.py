@@ -24,6 +24,15 @@ def create_node(name: str, *, projects: Sequence[Project] | None = None, actor: 
 
 
 @transaction.atomic
+def limit_node(node: Node, projects: Sequence[Project] | None, *, actor: Actor) -> None:
+    """None lets it serve every project. Compute that it already has stays where it is."""
+    node.limited = projects is not None
+    node.save(update_fields=["limited"])
+    node.projects.set(projects or [])
+    audit.record(actor, "node.updated", node)
+
+
+@transaction.atomic
 def remove_node(node: Node, *, actor: Actor) -> None:
     """Revokes its key. Its row stays, because the history of its sessions names it."""
     if node.is_local:

@@ -75,7 +75,7 @@ class NewNodeSerializer(serializers.Serializer):
 def describe_nodes(listed: Sequence[Node]) -> list[dict[str, Any]]:
     states: defaultdict[UUID | None, Counter[str]] = defaultdict(Counter)
     held = Allocation.objects.filter(node__in=listed).exclude(state=State.RELEASED)
-    for node_id, state, count in held.values_list("node_id", "state").annotate(Count("*")):
+    for node_id, state, count in held.values_list("node_id", "state").annotate(Count("id")):
         states[node_id][state] = count
     return [_describe(node, states[node.id]) for node in listed]
 
