@@ -1,4 +1,11 @@
-from django.urls import URLPattern
+from typing import Any
 
-http_routes: list[URLPattern] = []
-websocket_routes: list[URLPattern] = []
+from django.urls import path
+
+from telemetry.link.consumer import NodeConsumer
+from telemetry.node.protocol import PATH
+
+application: Any = NodeConsumer.as_asgi()
+
+http_routes: list[Any] = []
+websocket_routes = [path(PATH.removeprefix("/"), application)]

@@ -1,0 +1,83 @@
+"""Puts a node's parts together, and keeps them running."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Awaitable, Callable
+from functools import partial
+from importlib import import_module
+from uuid import uuid4
+
+from telemetry.node import heartbeat, reads
+from telemetry.node.context import Context, Options
+from telemetry.node.docker.reader import DockerReader
+from telemetry.node.docker.reporter import Reporter
+from telemetry.node.docker.watcher import Watcher
+from telemetry.node.link import Link
+from telemetry.node.processes import ProcessReader
+from telemetry.node.protocol import Read
+
+logger = logging.getLogger(__name__)
+
+RESTART_SECONDS = 3
+
+
+async def run(options: Options, key: str) -> None:
+    """Until SIGINT or SIGTERM, or until Core refuses the key, which raises `KeyRefused`."""
+    link = Link(options.core_url, key, agent_id=_agent_id(options))
+    watcher = Watcher(options.state_dir, options.discover)
+    context = Context(options=options, link=link, watcher=watcher)
+    reporter, containers, processes = Reporter(watcher, link), DockerReader(watcher), ProcessReader()
+
+    async def recheck(names: list[str]) -> None:
+        reporter.recheck(names)
+
+    link.on("read", partial(reads.read, {"docker": containers, "process": processes}), Read)
+    link.on("recheck", recheck, list[str])
+    link.on_connect(partial(heartbeat.keep_beating, context))
+    watcher.on_engine.append(context.beat_now.set)
+
+    parts = {
+        "Log shipping": partial(_serve, "telemetry.node.shipping", context),
+        "Watching Docker": watcher.run,
+        "Reading containers": containers.run,
+        "Reading processes": processes.run,
+    }
+    if options.gateway_listen:
+        parts["The gateway"] = partial(_serve, "telemetry.node.gateway", context)
+    tasks = [asyncio.create_task(_keep_running(name, part)) for name, part in parts.items()]
+    connection, stop = asyncio.create_task(link.run()), asyncio.Event()
+    connection.add_done_callback(lambda _: stop.set())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await stop.wait()
+    # The link goes last, so that the others can say their last words.
+    for group in (tasks, [connection]):
+        for task in group:
+            task.cancel()
+        await asyncio.wait(group)
+    if not connection.cancelled():
+        connection.result()
+
+
+async def _serve(module: str, context: Context) -> None:
+    await import_module(module).serve(context)
+
+
+async def _keep_running(name: str, part: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await part()
+        except ModuleNotFoundError:
+            return logger.exception("%s cannot run.", name)
+        except Exception:
+            logger.exception("%s failed, and starts again in %d s.", name, RESTART_SECONDS)
+        await asyncio.sleep(RESTART_SECONDS)
+
+
+def _agent_id(options: Options) -> str:
+    """Tells this node, coming back, from a second one that was given the same key."""
+    file = options.state_dir / "agent-id"
+    if not file.exists():
+        file.write_text(uuid4().hex)
+    return file.read_text().strip()

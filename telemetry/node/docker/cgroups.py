@@ -1,0 +1,130 @@
+"""A container's counters, from its cgroup's files or from the stats API. Nothing is ever written."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+
+ROOT = Path("/sys/fs/cgroup")
+PROC = Path("/proc")
+
+
+class Counters(msgspec.Struct, kw_only=True):
+    cpu_seconds: float | None = None
+    memory_bytes: int | None = None
+    cpu_periods: int | None = None
+    throttled_periods: int | None = None
+    throttled_seconds: float | None = None
+
+
+def working_set(usage: int, inactive_file: int) -> int:
+    """What `docker stats` shows: the kernel drops inactive file cache before it kills anything."""
+    return usage - inactive_file if inactive_file < usage else usage
+
+
+@dataclass(frozen=True)
+class Cgroup:
+    """Its methods raise OSError once the cgroup is gone. Paths are strings because this is a hot path."""
+
+    v2: bool
+    memory: str
+    cpu: str
+    cpuacct: str
+
+    def usage(self) -> int:
+        return int(_read(self.memory + ("/memory.current" if self.v2 else "/memory.usage_in_bytes")))
+
+    def high_water(self) -> int | None:
+        """The most that `usage` ever was. Version 2 has kept it since Linux 5.19."""
+        with suppress(FileNotFoundError):
+            return int(_read(self.memory + ("/memory.peak" if self.v2 else "/memory.max_usage_in_bytes")))
+        return None
+
+    def inactive_file(self) -> int:
+        name = b"inactive_file" if self.v2 else b"total_inactive_file"
+        return _field(_read(self.memory + "/memory.stat"), name) or 0
+
+    def cpu_counters(self) -> Counters:
+        if self.v2:
+            stat = _read(self.cpu + "/cpu.stat")
+            used, throttled = _scaled(_field(stat, b"usage_usec"), 1e6), _field(stat, b"throttled_usec")
+        else:
+            used, stat = int(_read(self.cpuacct + "/cpuacct.usage")) / 1e9, b""
+            # Only kernels that can throttle have this file.
+            with suppress(FileNotFoundError):
+                stat = _read(self.cpu + "/cpu.stat")
+            throttled = _field(stat, b"throttled_time")
+        return Counters(
+            cpu_seconds=used,
+            cpu_periods=_field(stat, b"nr_periods"),
+            throttled_periods=_field(stat, b"nr_throttled"),
+            throttled_seconds=_scaled(throttled, 1e6 if self.v2 else 1e9),
+        )
+
+
+def locate(container_id: str, pid: int, parent: str = "") -> Cgroup | None:
+    """None where the files cannot be seen, as with Docker Desktop or an engine on another machine."""
+    v2 = (ROOT / "cgroup.controllers").exists()
+    for path in _candidates(container_id, pid, parent):
+        folders = [str(ROOT / ("" if v2 else name) / path) for name in ("memory", "cpu", "cpuacct")]
+        cgroup = Cgroup(v2, *folders)
+        with suppress(OSError):
+            cgroup.cpu_counters()
+            return cgroup
+    return None
+
+
+def _candidates(container_id: str, pid: int, parent: str) -> Iterator[str]:
+    """Each names the container, so a pid from another namespace cannot lead to a stranger's figures."""
+    with suppress(OSError):
+        for line in (PROC / str(pid) / "cgroup").read_text(errors="replace").splitlines():
+            parts = PurePosixPath(line.split(":", 2)[2]).parts[1:]
+            # An init system in the container moves itself to a cgroup further down.
+            depth = next((depth for depth, part in enumerate(parts, 1) if container_id in part), 0)
+            if depth and ".." not in parts:
+                yield "/".join(parts[:depth])
+    yield f"{parent.strip('/') or 'docker'}/{container_id}"
+    scope, uid = f"docker-{container_id}.scope", os.getuid()
+    yield f"{_slice_path(parent or 'system.slice')}/{scope}"
+    yield f"user.slice/user-{uid}.slice/user@{uid}.service/{_slice_path(parent or 'user.slice')}/{scope}"
+
+
+def _slice_path(name: str) -> str:
+    """systemd keeps `a-b.slice` in `a.slice`."""
+    words = name.strip("/").removesuffix(".slice").split("-")
+    return "/".join("-".join(words[:count]) + ".slice" for count in range(1, len(words) + 1))
+
+
+def from_stats(stats: dict[str, Any]) -> Counters:
+    """From the stats API, which answers with zeros and empty objects for what it cannot measure."""
+    cpu, memory = stats.get("cpu_stats") or {}, stats.get("memory_stats") or {}
+    throttling, detail = cpu.get("throttling_data") or {}, memory.get("stats") or {}
+    inactive = detail.get("total_inactive_file", detail.get("inactive_file", 0))
+    return Counters(
+        cpu_seconds=_scaled((cpu.get("cpu_usage") or {}).get("total_usage") or None, 1e9),
+        memory_bytes=working_set(memory["usage"], inactive) if "usage" in memory else None,
+        cpu_periods=throttling.get("periods"),
+        throttled_periods=throttling.get("throttled_periods"),
+        throttled_seconds=_scaled(throttling.get("throttled_time"), 1e9),
+    )
+
+
+def _read(path: str) -> bytes:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(file, 16384)
+    finally:
+        os.close(file)
+
+
+def _field(table: bytes, name: bytes) -> int | None:
+    _, found, rest = (b"\n" + table).partition(b"\n" + name + b" ")
+    return int(rest.partition(b"\n")[0]) if found else None
+
+
+def _scaled(value: int | None, units_per_second: float) -> float | None:
+    return None if value is None else value / units_per_second
