@@ -51,7 +51,8 @@ def apply(
     lock_compute(provider_type, node)
     scope = _Scope(provider_type, node)
     seen = [_storable(sighting) for sighting in seen]
-    known, dismissed = scope.known(seen), scope.dismissed(seen)
+    known = scope.known(seen)
+    dismissed = scope.dismissed(seen, known)
     verdicts: list[Verdict | None] = []
     for sighting in seen:
         compute = known.get(sighting.native_id)
@@ -94,8 +95,9 @@ class _Scope:
                 allocation.save(update_fields=["native_id"])
         return known
 
-    def dismissed(self, seen: Sequence[Sighting]) -> set[str]:
-        aliases = _aliases(seen) | {sighting.native_id: sighting.native_id for sighting in seen}
+    def dismissed(self, seen: Sequence[Sighting], known: Collection[str]) -> set[str]:
+        aliases = _aliases([sighting for sighting in seen if sighting.native_id not in known])
+        aliases |= {sighting.native_id: sighting.native_id for sighting in seen}
         found = set(Dismissal.objects.filter(**self.where, native_id__in=aliases).values_list("native_id"))
         for (alias,) in found:
             # A name must not hide the next container that is given it.

@@ -37,25 +37,25 @@ async def run(options: Options, key: str) -> None:
     link.on_connect(partial(heartbeat.keep_beating, context))
     watcher.on_engine.append(context.beat_now.set)
 
+    # They stop in this order, and the link last, so that each can hand its last words to the next.
     parts = {
+        "The gateway": partial(_serve, "telemetry.node.gateway", context),
         "Log shipping": partial(_serve, "telemetry.node.shipping", context),
         "Watching Docker": watcher.run,
         "Reading containers": containers.run,
         "Reading processes": processes.run,
     }
-    if options.gateway_listen:
-        parts["The gateway"] = partial(_serve, "telemetry.node.gateway", context)
+    if not options.gateway_listen:
+        del parts["The gateway"]
     tasks = [asyncio.create_task(_keep_running(name, part)) for name, part in parts.items()]
     connection, stop = asyncio.create_task(link.run()), asyncio.Event()
     connection.add_done_callback(lambda _: stop.set())
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await stop.wait()
-    # The link goes last, so that the others can say their last words.
-    for group in (tasks, [connection]):
-        for task in group:
-            task.cancel()
-        await asyncio.wait(group)
+    for task in (*tasks, connection):
+        task.cancel()
+        await asyncio.wait([task])
     if not connection.cancelled():
         connection.result()
 

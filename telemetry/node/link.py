@@ -29,8 +29,9 @@ class KeyRefused(Exception):
 
 
 class Link:
-    def __init__(self, core_url: str, key: str, *, agent_id: str = "") -> None:
+    def __init__(self, core_url: str, key: str, *, agent_id: str = "", path: str = protocol.PATH) -> None:
         self.core_url = core_url.rstrip("/")
+        self._path = path
         self.connected = asyncio.Event()
         self._headers = {"Authorization": f"Bearer {key}", "X-Sandscope-Agent": agent_id}
         self._handlers: dict[str, tuple[Callable[[Any], Awaitable[Any]], Any]] = {}
@@ -63,7 +64,7 @@ class Link:
                 try:
                     async with asyncio.timeout(DIAL_SECONDS):
                         socket = await http.ws_connect(
-                            self.core_url + protocol.PATH,
+                            self.core_url + self._path,
                             headers=self._headers,
                             heartbeat=PING_SECONDS,
                             max_msg_size=protocol.MAX_MESSAGE_BYTES + 1,

@@ -14,6 +14,16 @@ MAX_MOMENTS = 10
 MAX_UNSENT_ENDS = 20
 
 DEFAULT_CPU_PERIOD = 100_000
+# Other options can hold credentials, and these records are written to disk.
+LOG_OPTIONS = (
+    "max-size",
+    "max-file",
+    "compress",
+    "mode",
+    "cache-disabled",
+    "cache-max-size",
+    "cache-max-file",
+)
 COMPOSE_HASH = "com.docker.compose.config-hash"
 COMPOSE_LABELS = (sightings.COMPOSE_PROJECT, sightings.COMPOSE_SERVICE, sightings.COMPOSE_NUMBER)
 
@@ -26,7 +36,10 @@ class Container(msgspec.Struct, kw_only=True):
     state: State = "created"
     tty: bool = False
     log_driver: str = ""
+    log_options: dict[str, str] = {}
     log_path: str = ""
+    auto_remove: bool = False
+    created_at_ns: int = 0
     pid: int = 0
     started_at_ns: int | None = None
     # `host:port` for its `sandscope.port`. The last one stays while it is stopped.
@@ -58,6 +71,13 @@ class Container(msgspec.Struct, kw_only=True):
         self.name = found["Name"].removeprefix("/")
         self.tty = bool(found["Config"].get("Tty"))
         self.log_driver = (limits.get("LogConfig") or {}).get("Type", "")
+        self.log_options = {
+            name: value
+            for name, value in ((limits.get("LogConfig") or {}).get("Config") or {}).items()
+            if name in LOG_OPTIONS
+        }
+        self.auto_remove = bool(limits.get("AutoRemove"))
+        self.created_at_ns = nanoseconds(found.get("Created")) or 0
         self.log_path = found.get("LogPath") or ""
         self.cgroup_parent = limits.get("CgroupParent") or ""
         self.cpu_limit = cpu_limit(limits)
