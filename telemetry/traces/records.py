@@ -56,7 +56,7 @@ class SpanRecord(Struct, kw_only=True, omit_defaults=True):
     resource: Attributes = {}
 
 
-class LogRecord(Struct, kw_only=True):
+class LogRecord(Struct, gc=False):
     # The event's own time, else when it was observed, else 0.
     time_ns: int = 0
     body: Any = None

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from django.dispatch import Signal
 
+from core.errors import Invalid
 from core.models import App, Session
 from telemetry.traces.records import Attributes, LogRecord, SpanRecord
 
@@ -24,26 +26,39 @@ class Batch:
 # for requests that hold a marker. A receiver that raises `core.errors.Invalid` refuses the whole request.
 records_received = Signal()
 
-Strip = Callable[[LogRecord | SpanRecord], None]
+Step = Callable[[LogRecord | SpanRecord], None]
 _markers: set[bytes] = set()
-_strippers: list[Strip] = []
+_strippers: list[Step] = []
+_checks: list[Step] = []
 
 
-def watch_agents(markers: Iterable[str], strip: Strip) -> None:
+def watch_agents(markers: Iterable[str], strip: Step, check: Step | None = None) -> None:
     """A marker is text that occurs in a name, key or value of every record of interest.
 
-    `strip` removes content in place. It sees each record of such a request, unless its app keeps content.
+    Each record of a request that holds one goes through `check`, which rejects that record alone by raising
+    `Invalid`, and then, unless its app keeps content, through `strip`, which removes content in place.
     """
     _markers.update(marker.encode() for marker in markers)
     _strippers.append(strip)
+    _checks.extend([check] if check else [])
 
 
 def holds_marker(protobuf: bytes) -> bool:
     return any(marker in protobuf for marker in _markers)
 
 
-def strip_content(batch: Batch) -> None:
-    if not batch.app.keep_agent_content:
-        for strip in _strippers:
-            for record in batch.logs or batch.spans:
-                strip(record)
+def screen(batch: Batch) -> list[str]:
+    """Checks and strips a batch in place. Returns the problem of each record that it took out."""
+    steps = _checks if batch.app.keep_agent_content else _checks + _strippers
+    records: list[Any] = batch.logs or batch.spans
+    kept, problems = [], []
+    for record in records:
+        try:
+            for step in steps:
+                step(record)
+        except Invalid as error:
+            problems.append(error.message)
+        else:
+            kept.append(record)
+    records[:] = kept
+    return problems
