@@ -69,15 +69,19 @@ def prepare_install() -> None:
 
 
 @transaction.atomic
-def reset_password(username: str) -> str:
-    if (user := User.objects.filter(username=username).first()) is None:
-        raise NotFound(f"There is no Console user {username}.")
-    password = new_password()
+def set_password(user: User, password: str, *, actor: audit.Actor) -> None:
     user.set_password(password)
     user.save(update_fields=["password"])
-    audit.record(audit.SYSTEM, "password.reset", user)
-    if username == ADMIN:
+    audit.record(actor, "password.changed", user)
+    if user.username == ADMIN:
+        # `up` points to this file, so it has to stay true.
         file = settings.HOME.secret_file("admin_password")
         file.touch(mode=0o600)
         file.write_text(password + "\n")
+
+
+def reset_password(username: str) -> str:
+    if (user := User.objects.filter(username=username).first()) is None:
+        raise NotFound(f"There is no Console user {username}.")
+    set_password(user, password := new_password(), actor=audit.SYSTEM)
     return password

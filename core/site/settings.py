@@ -50,6 +50,7 @@ INSTALLED_APPS = [
     "telemetry.link",
     "telemetry.metrics",
     "telemetry.routing",
+    "telemetry.shipments",
     "telemetry.traces",
     "logs",
     "core",

@@ -9,6 +9,7 @@ urlpatterns = [
     path("", include("telemetry.traces.urls")),
     path("", include("telemetry.metrics.urls")),
     path("", include("telemetry.link.urls")),
+    path("", include("telemetry.run.urls")),
     path("", include("telemetry.urls")),
     path("", include("logs.urls")),
     path("", include("core.urls")),
