@@ -15,11 +15,11 @@ from core import evidence, sightings
 from core.applications import ensure_app, set_instance_state
 from core.errors import Conflict
 from core.evidence import Evidence
-from core.models import Allocation, Dismissal, Instance, Node, Notice, Project, Session
+from core.models import Allocation, App, Dismissal, Instance, Node, Notice, Project, Session
 from core.projects import default_project
 from core.sessions import create_session, lock_compute, set_allocation_state
 from core.sightings import ENDED, Sighting, Verdict
-from core.signals import sessions_expiring
+from core.signals import app_changed, sessions_expiring
 
 # compute: Allocation | Instance, previous: Evidence. Sent in the transaction, after any change of state.
 # It is the only word of the end of a registered allocation, whose state is its owner's to keep.
@@ -112,8 +112,7 @@ class _Scope:
         project, trouble = self._project(labels.get(sightings.PROJECT, ""))
         if name := _app_name(labels):
             self._notify(sighting, trouble)
-            # What lands in `default` by mishap must not be sent the requests of an app there.
-            served = not trouble and (self.node is None or self.node.may_serve(project))
+            served = _is_in_its_place(project, self.node, labels)
             return Instance(
                 **fields,
                 app=ensure_app(project, name),
@@ -219,6 +218,12 @@ def _app_name(labels: dict[str, str]) -> str:
     return f"{project}-{service}" if project and service and labels.get(sightings.COMPOSE_NUMBER) else ""
 
 
+def _is_in_its_place(project: Project, node: Node | None, labels: dict[str, str]) -> bool:
+    """What lands in `default` by mishap must not be sent the requests of an app there."""
+    wanted = labels.get(sightings.PROJECT) or Project.DEFAULT
+    return project.name == wanted and (node is None or node.may_serve(project))
+
+
 def _update(compute: Compute, sighting: Sighting) -> None:
     stored = evidence.load(compute.evidence)
     told = sighting.evidence or stored
@@ -252,15 +257,20 @@ def _describe(compute: Compute, sighting: Sighting) -> None:
     fields = {"name": sighting.name or compute.name}
     if isinstance(compute, Allocation):
         fields["claimed_session"] = sightings.claimed_session(sighting.labels)
-    elif sighting.address and compute.address:
-        fields["address"] = sighting.address
+    elif sighting.address not in ("", compute.address):
+        served = _is_in_its_place(compute.app.project, compute.node, sighting.labels)
+        fields["address"] = sighting.address if served else ""
     changed = [name for name, value in fields.items() if getattr(compute, name) != value]
     for name in changed:
         setattr(compute, name, fields[name])
     if adding or not changed:
         return
     compute.save(update_fields=changed)
-    if isinstance(compute, Allocation):
+    if isinstance(compute, Instance):
+        if "address" in changed and compute.state == sighting.state:
+            # No change of state will tell the gateway of it.
+            app_changed.send(App, app=compute.app)
+    else:
         Session.objects.filter(id=compute.session_id, discovered=True, name=old_name).update(
             name=compute.name
         )
