@@ -242,9 +242,10 @@ def _update(compute: Compute, sighting: Sighting) -> None:
 
 def _merged(stored: Evidence, told: Evidence) -> Evidence:
     """A node that lost its state knows less of a run than Core does."""
-    blank = (None, False, 0, [])
-    kept = {name: getattr(stored, name) for name in told.__struct_fields__ if getattr(told, name) in blank}
-    kept = {name: value for name, value in kept.items() if value not in blank}
+    unsaid = [
+        name for name, blank in msgspec.structs.asdict(Evidence()).items() if getattr(told, name) == blank
+    ]
+    kept = {name: getattr(stored, name) for name in unsaid}
     # What came back was not removed, and a peak that was measured is not inferred.
     kept.pop("removed", None)
     if told.peak_memory_bytes:

@@ -78,7 +78,9 @@ class Agent(Program):
         return self
 
     def read(self, *native_ids, provider="docker", **options):
-        request = Read([Target(provider, native_id) for native_id in native_ids], budget_seconds=20, **options)
+        request = Read(
+            [Target(provider, native_id) for native_id in native_ids], budget_seconds=20, **options
+        )
         return calls.ask(self.node, "read", request, Results, timeout=30)
 
     def allocation(self, container, **conditions):
