@@ -1,3 +1,12 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from telemetry import views
+
+SESSION = "core/v1/projects/<str:project_id>/sessions/<str:session_id>"
+
+urlpatterns = [
+    path("core/v1/sandbox/runtime-observations", views.ObservationsView.as_view()),
+    path(f"{SESSION}/runtime-observation", views.ObservationView.as_view()),
+    path(f"{SESSION}/runtime-history", views.HistoryView.as_view()),
+    path("core/v1/sandbox/nodes/<str:node_id>", views.NodeView.as_view()),
+]
