@@ -1,0 +1,50 @@
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models.signals import pre_delete
+from django.dispatch import receiver
+
+from core import live, outbound, signals
+from core.models import Allocation, Key, Project, Session
+from diagnostics.models import Run
+from diagnostics.network import monitor
+from diagnostics.otlp import content, intake
+from diagnostics.usage import runs
+from telemetry.traces.signals import Batch, records_received, watch_agents
+
+watch_agents(content.MARKERS, content.strip, intake.check)
+
+
+@receiver(records_received)
+def read_telemetry(key: Key, batches: list[Batch], **_: Any) -> None:
+    intake.take(key, batches)
+
+
+@receiver(outbound.call_finished)
+def observe_call(project: Project, host: str, failure: str | None, **_: Any) -> None:
+    monitor.call_finished(project, host, failure)
+
+
+@receiver(signals.key_revoked)
+def end_feeds(key: Key, **_: Any) -> None:
+    live.publish(monitor.group(key.project_id), {"type": "revoked", "key": str(key.id)})
+
+
+@receiver(signals.allocation_moved)
+def move_runs(allocation: Allocation, source: Session, **_: Any) -> None:
+    runs.move_runs(source, allocation.session)
+
+
+@receiver(pre_delete, sender=Session)
+def keep_spending(instance: Session, origin: Any, **_: Any) -> None:
+    """What a session spent stays spent, unless its whole project goes."""
+    if getattr(origin, "model", type(origin)) is not Project:
+        runs.move_runs(instance, None)
+
+
+@receiver(signals.sessions_expiring)
+def sessions_with_runs(sessions: QuerySet[Session], **_: Any) -> list[UUID]:
+    return list(
+        sessions.filter(Exists(Run.objects.filter(session=OuterRef("pk")))).values_list("id", flat=True)
+    )

@@ -1,0 +1,206 @@
+"""Exact sums of usage over any range: rollups for its whole buckets, and receipts for its edges."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, tzinfo
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
+from uuid import UUID
+
+from django.db import connection, transaction
+
+from diagnostics.models import DayUsage, QuarterUsage, Rollup, SessionUsage
+from diagnostics.times import EARLIEST, LATEST
+from diagnostics.usage.rollups import MEASURES, RECEIPTS, bucket_sql
+
+Tables = Sequence[type[Rollup]]
+
+
+class Sums(NamedTuple):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: Decimal = Decimal(0)
+    estimated_usd: Decimal = Decimal(0)
+    queries: int = 0
+    costed_queries: int = 0
+    estimated_queries: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+    @property
+    def recorded(self) -> Decimal | None:
+        return self.cost_usd if self.costed_queries else None
+
+    @property
+    def estimated(self) -> Decimal | None:
+        return self.estimated_usd if self.estimated_queries else None
+
+    @property
+    def unpriced_queries(self) -> int:
+        return self.queries - self.costed_queries - self.estimated_queries
+
+
+# Sums by the values of some columns.
+Groups = dict[tuple[Any, ...], Sums]
+
+
+@dataclass(frozen=True, kw_only=True)
+class UsageFilter:
+    project_id: UUID
+    since: datetime = EARLIEST
+    until: datetime = LATEST
+    # Whether the range is one of receipts' times, or of their runs' starts.
+    clock: Literal["at", "started_at"] = "at"
+    user_id: str | None = None
+    agent_id: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    session_id: UUID | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Breakdown:
+    """Days are in order. The other groups come costliest first."""
+
+    total: Sums
+    by_date: Groups
+    by_model: Groups
+    by_agent: Groups
+    by_user: Groups
+    by_session: Groups
+
+
+def summary(chosen: UsageFilter, zone: tzinfo) -> Breakdown:
+    """By UTC days, each shown as the date that its noon has in `zone`. It has no users or sessions."""
+    day = bucket_sql("at", DayUsage)
+    days, agents = group(chosen, [DayUsage, QuarterUsage], [day], ["provider", "model", "agent_id"])
+    noons = {(datetime.combine(start, time(12), UTC),): sums for (start,), sums in days.items()}
+    return Breakdown(
+        total=add(list(agents.values())),
+        by_date=_by_date(noons, zone),
+        by_model=_regroup(agents, 0, 1),
+        by_agent=_regroup(agents, 2),
+        by_user={},
+        by_session={},
+    )
+
+
+def breakdown(chosen: UsageFilter, zone: tzinfo) -> Breakdown:
+    """By the calendar days of `zone`."""
+    with _one_snapshot():
+        (quarters,) = group(chosen, [QuarterUsage], [bucket_sql("at", QuarterUsage)])
+        (users,) = group(chosen, [DayUsage, QuarterUsage], ["provider", "model", "agent_id", "user_id"])
+        sessions = by_session(chosen)
+    return Breakdown(
+        total=add(list(users.values())),
+        by_date=_by_date(quarters, zone),
+        by_model=_regroup(users, 0, 1),
+        by_agent=_regroup(users, 2),
+        by_user=_regroup(users, 3),
+        by_session=sessions,
+    )
+
+
+def by_session(chosen: UsageFilter) -> Groups:
+    """Child runs included. Usage outside any session is under `(None,)`."""
+    return _costliest_first(group(chosen, [SessionUsage], ["session_id"])[0])
+
+
+def total(chosen: UsageFilter) -> Sums:
+    tables: Tables = [SessionUsage] if chosen.session_id else [DayUsage, QuarterUsage]
+    return add(list(group(chosen, tables, ["project_id"])[0].values()))
+
+
+def add(parts: list[Sums]) -> Sums:
+    return parts[0] if len(parts) == 1 else Sums(*map(sum, zip(*parts, strict=True)))  # type: ignore[arg-type]
+
+
+def cover(
+    since: datetime, until: datetime, tables: Tables
+) -> Iterator[tuple[type[Rollup] | None, datetime, datetime]]:
+    """Cuts a range into parts that the tables, widest first, hold whole. None stands for the receipts."""
+    if since >= until:
+        return
+    if not tables:
+        yield None, since, until
+        return
+    widest, *finer = tables
+    first, last = since + (EARLIEST - since) % widest.WIDTH, until - (until - EARLIEST) % widest.WIDTH
+    if first >= last:
+        yield from cover(since, until, finer)
+        return
+    yield from cover(since, first, finer)
+    yield widest, first, last
+    yield from cover(last, until, finer)
+
+
+def group(chosen: UsageFilter, tables: Tables, *groupings: list[str]) -> list[Groups]:
+    """Sums for each list of SQL expressions, all in one pass."""
+    names = ("project_id", "user_id", "agent_id", "provider", "model", "session_id")
+    equal = {name: value for name in names if (value := getattr(chosen, name)) is not None}
+    tables = [table for table in tables if equal.keys() <= set(table.KEY)]
+    keys = [expression for grouping in groupings for expression in grouping]
+    columns = ", ".join([*(f"{key} AS k{number}" for number, key in enumerate(keys)), *MEASURES])
+    where = " AND ".join(
+        [*(f"{name} = %s" for name in equal), f"{chosen.clock} >= %s", f"{chosen.clock} < %s"]
+    )
+    selects, values = [], []
+    for table, since, until in cover(chosen.since, chosen.until, tables):
+        selects.append(f"SELECT {columns} FROM {table._meta.db_table if table else RECEIPTS} WHERE {where}")
+        values += [*equal.values(), since, until]
+    found: list[Groups] = [{} for _ in groupings]
+    if not selects:
+        return found
+
+    positions = [[keys.index(key) for key in grouping] for grouping in groupings]
+    sets = ", ".join(f"({', '.join(f'k{number}' for number in numbers)})" for numbers in positions)
+    which = " ".join(f"WHEN grouping(k{numbers[0]}) = 0 THEN {at}" for at, numbers in enumerate(positions))
+    sums = ", ".join(f"sum({name})" + ("" if name.endswith("_usd") else "::bigint") for name in MEASURES)
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"""SELECT {", ".join(f"k{number}" for number in range(len(keys)))}, {sums}, CASE {which} END
+            FROM ({" UNION ALL ".join(selects)}) parts
+            GROUP BY GROUPING SETS ({sets}) HAVING sum(queries) > 0""",
+            values,
+        )
+        for row in cursor.fetchall():
+            found[row[-1]][tuple(row[number] for number in positions[row[-1]])] = Sums(*row[len(keys) : -1])
+    return found
+
+
+def _regroup(groups: Groups, *positions: int) -> Groups:
+    parts = defaultdict(list)
+    for key, sums in groups.items():
+        parts[tuple(key[position] for position in positions)].append(sums)
+    return _costliest_first({key: add(same) for key, same in parts.items()})
+
+
+def _costliest_first(groups: Groups) -> Groups:
+    def rank(key: tuple[Any, ...]) -> tuple[Decimal, int, str]:
+        return -(groups[key].cost_usd + groups[key].estimated_usd), -groups[key].tokens, str(key)
+
+    return {key: groups[key] for key in sorted(groups, key=rank)}
+
+
+def _by_date(moments: Groups, zone: tzinfo) -> Groups:
+    days: dict[date, list[Sums]] = defaultdict(list)
+    for (moment,), sums in moments.items():
+        days[moment.astimezone(zone).date()].append(sums)
+    return {(day,): add(days[day]) for day in sorted(days)}
+
+
+@contextmanager
+def _one_snapshot() -> Iterator[None]:
+    """So that every breakdown adds up to the same total while receipts arrive."""
+    outermost = not connection.in_atomic_block
+    with transaction.atomic():
+        if outermost:
+            with connection.cursor() as cursor:
+                cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        yield
