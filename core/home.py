@@ -76,6 +76,10 @@ class Home:
     def secret_file(self, name: str) -> Path:
         return self.folder("secrets") / name
 
+    def store_secret(self, name: str, value: str) -> None:
+        self.secret_file(name).touch(mode=0o600)
+        self.secret_file(name).write_text(value + "\n")
+
     def secret(self, name: str, make: Callable[[], str]) -> str:
         """`SANDSCOPE_<NAME>` if set, else the stored value, which the first caller makes."""
         if given := os.environ.get(f"SANDSCOPE_{name.upper()}", "").strip():

@@ -75,9 +75,7 @@ def set_password(user: User, password: str, *, actor: audit.Actor) -> None:
     audit.record(actor, "password.changed", user)
     if user.username == ADMIN:
         # `up` points to this file, so it has to stay true.
-        file = settings.HOME.secret_file("admin_password")
-        file.touch(mode=0o600)
-        file.write_text(password + "\n")
+        settings.HOME.store_secret("admin_password", password)
 
 
 def reset_password(username: str) -> str:

@@ -1,14 +1,14 @@
 from django.urls import path
-from drf_spectacular.views import SpectacularJSONAPIView
 
-from core.api import accounts, apps, health, instances, nodes, projects, records, sessions
+from core.api import accounts, apps, health, instances, nodes, projects, records, reference, sessions
 
 PROJECT = "core/v1/projects/<str:project_id>"
 SESSION = f"{PROJECT}/sessions/<str:session_id>"
 
 urlpatterns = [
     path("health", health.HealthView.as_view()),
-    path("openapi.json", SpectacularJSONAPIView.as_view(), name="openapi"),
+    path("openapi.json", reference.DocumentView.as_view(), name="openapi"),
+    path("docs", reference.BrowserView.as_view(url_name="openapi")),
     path("core/v1/accounts", accounts.AccountsView.as_view()),
     path("core/v1/accounts/<str:account_id>", accounts.AccountView.as_view()),
     path("core/v1/accounts/<str:account_id>/credits", accounts.CreditsView.as_view()),

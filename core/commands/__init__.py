@@ -16,6 +16,8 @@ COMMANDS = {
     "beat": "core.commands.roles:beat",
     "migrate": "core.commands.maintenance:migrate",
     "reset-password": "core.commands.maintenance:reset_password",
+    "backup": "core.commands.maintenance:backup",
+    "restore": "core.commands.maintenance:restore",
     "manage": "core.commands.maintenance:manage",
 }
 

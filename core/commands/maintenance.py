@@ -1,9 +1,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import click
 
 from core.commands import load_django
+from core.errors import ApiError
 from core.home import Home
 from core.stack import children, servers
 from core.stack.lock import data_lock
@@ -25,6 +27,8 @@ def database() -> Iterator[None]:
             raise click.ClickException(
                 "PostgreSQL cannot be reached: check SANDSCOPE_DATABASE_URL, and that the server runs."
             ) from None
+        except (ApiError, OSError) as error:
+            raise click.ClickException(str(error)) from None
         finally:
             connection.close_pool()  # type: ignore[attr-defined]
             children.stop_all(started)
@@ -45,13 +49,33 @@ def reset_password(user: str) -> None:
     """Give a Console user a new password, and print it."""
     with database():
         from core import setup
-        from core.errors import ApiError
 
         setup.migrate()
-        try:
-            click.echo(f"The new password of {user}: {setup.reset_password(user)}")
-        except ApiError as error:
-            raise click.ClickException(error.message) from None
+        click.echo(f"The new password of {user}: {setup.reset_password(user)}")
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup(file: Path) -> None:
+    """Write the database, the log blocks and the secrets to FILE. Sandscope may be running."""
+    if file.exists():
+        raise click.ClickException(f"{file} exists: choose another name.")
+    with database():
+        from core.backup import write_backup
+
+        write_backup(file)
+    click.echo(f"Wrote {file}. It holds your secrets and logs, so keep it private.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def restore(file: Path) -> None:
+    """Fill a new data directory, or an empty database, from a backup."""
+    with database():
+        from core.backup import restore_backup
+
+        restore_backup(file)
+    click.echo("Restored. Start Sandscope as usual.")
 
 
 @click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)

@@ -26,6 +26,7 @@ PORT = click.IntRange(1, 65535)
     "--discover",
     type=click.Choice(["all", "labelled", "off"], case_sensitive=False),
     default="all",
+    envvar="SANDSCOPE_DISCOVER",
     show_default=True,
     help="Which containers to watch without being told.",
 )
@@ -53,7 +54,8 @@ def up(host: str, port: int, gateway_port: int | None, discover: str) -> None:
         start(servers.private_servers(home))
         if subprocess.run(roles.sandscope("migrate")).returncode:
             raise SystemExit(1)
-        start([roles.role("web", listens=core), roles.role("worker"), roles.role("beat")])
+        worker = roles.role("worker", SANDSCOPE_DISCOVER=discover)
+        start([roles.role("web", listens=core), worker, roles.role("beat")])
         start(roles.machine_roles(home, core, gateway, discover))
         node = welcome.wait_for_local_node(home, core)
         home.address_file.write_text(core.url + "\n")

@@ -37,6 +37,7 @@ if not _interval.isdecimal() or int(_interval) < 1:
     raise ImproperlyConfigured("Set SANDSCOPE_SAMPLE_INTERVAL to a whole number of seconds, at least 1.")
 SAMPLE_INTERVAL = int(_interval)
 OUTBOUND_ALLOW = [cidr.strip() for cidr in env.list("SANDSCOPE_OUTBOUND_ALLOW", default=[]) if cidr.strip()]
+DISCOVER = env.str("SANDSCOPE_DISCOVER", default="all").lower()
 NETWORK_MONITOR = env.bool("SANDSCOPE_NETWORK_MONITOR", default=True)
 GATEWAY_DOMAIN = env.str("SANDSCOPE_GATEWAY_DOMAIN", default="localhost").lower()
 LOG_SIZE_CAP_BYTES = env.int("SANDSCOPE_LOG_SIZE_CAP_BYTES", default=None)
