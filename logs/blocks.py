@@ -1,0 +1,134 @@
+"""The lasting form of lines: a zstd Parquet file, with a zone map and a sketch for its row groups.
+
+Request lines have row groups of their own, so a query for them reads no text. Within each of the two sorts,
+lines are in time order. Columns with no value in the whole block are left out.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from logs import schema, sketch
+from logs.models import Block
+
+FORMAT = 1
+# A row group is the least that a query reads. These keep that to a millisecond or two.
+GROUP_LINES = 8192
+GROUP_BYTES = 2 * 2**20
+ZSTD_LEVEL = 6
+
+GROUP = np.dtype(
+    [
+        ("first_ts", "<i8"),
+        ("last_ts", "<i8"),
+        ("first_seq", "<i8"),
+        ("last_seq", "<i8"),
+        ("lines", "<i4"),
+        ("raw_bytes", "<i4"),
+        ("sketch_bytes", "<i4"),
+        # -1 if no line has a status.
+        ("max_status", "<i2"),
+        # One bit for each of `schema.KINDS`.
+        ("kinds", "<i2"),
+    ]
+)
+_DELTAS = ("ts", "seq")
+_UNIQUE_TEXT = ("message", "path", "request_id", "trace_id", "span_id", "attributes", "details")
+_KINDS = pa.array(schema.KINDS)
+
+
+def encode(lines: pa.Table) -> Block:
+    """An unsaved block with the file in `data`. The caller sets its log, `kept` and `billed_bytes`."""
+    stamps, sequence, received = (schema.integers(lines[name]) for name in ("ts", "seq", "received"))
+    kinds = schema.whole(pc.index_in(lines["kind"], value_set=_KINDS)).to_numpy()
+    requests = kinds == schema.KINDS.index("request")
+    order = np.lexsort((sequence, stamps))
+    sizes = schema.line_sizes(lines)
+    columns = _columns(lines, stamps)
+
+    sink = pa.BufferOutputStream()
+    zones, keys = [], []
+    with _writer(sink, columns, lines) as writer:
+        for rows in (order[~requests[order]], order[requests[order]]):
+            if not len(rows):
+                continue
+            bounds = schema.split_points(sizes[rows], max_lines=GROUP_LINES, max_bytes=GROUP_BYTES)
+            for taken in (rows[start:end] for start, end in pairwise(bounds)):
+                group = lines.take(taken)
+                writer.write_table(group.select(columns.names).cast(columns), row_group_size=len(taken))
+                keys.append(sketch.keys_of(group))
+                status = pc.max(group["status"]).as_py()
+                zones.append(
+                    (
+                        *(stamps[taken[0]], stamps[taken[-1]], sequence[taken].min(), sequence[taken].max()),
+                        *(len(taken), sizes[taken].sum(), 0, -1 if status is None else status),
+                        np.bitwise_or.reduce(1 << kinds[taken]),
+                    )
+                )
+    groups = np.array(zones, GROUP)
+    bits, pages, widths = sketch.build(keys)
+    groups["sketch_bytes"] = widths
+    data = sink.getvalue().to_pybytes()
+    return Block(
+        format=FORMAT,
+        first_seq=int(sequence.min()),
+        last_seq=int(sequence.max()),
+        lines=len(lines),
+        first_ts=int(stamps.min()),
+        last_ts=int(stamps.max()),
+        first_received=int(received.min()),
+        last_received=int(received.max()),
+        raw_bytes=int(sizes.sum()),
+        stored_bytes=len(data) + len(bits) + groups.nbytes,
+        data=data,
+        groups=groups.tobytes(),
+        sketch=bits,
+        sketch_pages=pages,
+        sketch_page_bytes=sum(widths),
+    )
+
+
+def _columns(lines: pa.Table, stamps: np.ndarray) -> pa.Schema:
+    # Deltas of times that are whole milliseconds would waste 20 bits a line as nanoseconds.
+    unit = next(unit for unit, ns in (("ms", 10**6), ("us", 10**3), ("ns", 1)) if not (stamps % ns).any())
+    columns = schema.STORED.set(0, pa.field("ts", pa.timestamp(unit, "UTC")))
+    return pa.schema([column for column in columns if not schema.is_empty(lines[column.name])])
+
+
+def _writer(sink: pa.BufferOutputStream, columns: pa.Schema, lines: pa.Table) -> pq.ParquetWriter:
+    encodings = dict.fromkeys(_DELTAS, "DELTA_BINARY_PACKED")
+    encodings |= {name: "DELTA_LENGTH_BYTE_ARRAY" for name in _UNIQUE_TEXT if name in columns.names}
+    return pq.ParquetWriter(
+        sink,
+        columns,
+        compression="zstd",
+        compression_level=ZSTD_LEVEL,
+        use_dictionary=[name for name in columns.names if name not in encodings],
+        column_encoding=encodings,
+        data_page_size=2 * GROUP_BYTES,
+        write_statistics=["ts"],
+        store_schema=False,
+    )
+
+
+def open_file(source: pa.NativeFile) -> pq.ParquetFile:
+    return pq.ParquetFile(source, pre_buffer=False)
+
+
+def read(file: pq.ParquetFile, groups: Sequence[int], names: Sequence[str]) -> dict[str, pa.Array]:
+    """The named columns of some row groups, with the types of `schema.STORED`."""
+    stored = file.schema_arrow.names
+    indices = [stored.index(name) for name in names if name in stored]
+    table = file.reader.read_row_groups(groups, column_indices=indices, use_threads=False)
+    columns = dict(zip(table.column_names, map(schema.whole, table.columns), strict=True))
+    if "ts" in columns and columns["ts"].type != schema.TIME:
+        columns["ts"] = columns["ts"].cast(schema.TIME)
+    count = len(table) if indices else sum(file.metadata.row_group(group).num_rows for group in groups)
+    return {
+        name: columns[name] if name in columns else pa.nulls(count, schema.STORED.field(name).type)
+        for name in names
+    }

@@ -1,0 +1,34 @@
+"""Finds the log of an app or a command. A log is made on first use."""
+
+import re
+from collections.abc import Iterable
+from uuid import UUID
+
+from core.errors import Invalid
+from core.models import App, Session
+from logs.models import Log
+
+MAIN_COMMAND = "exe-start"
+COMMAND_NAME = r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}"
+
+
+def app_log(app: App) -> Log:
+    log, _ = Log.objects.get_or_create(app=app)
+    log.app = app
+    return log
+
+
+def app_logs(apps: Iterable[App]) -> dict[UUID, Log]:
+    by_id = {app.id: app for app in apps}
+    found = {log.app_id: log for log in Log.objects.filter(app_id__in=by_id)}
+    for log in found.values():
+        log.app = by_id[log.app_id]  # type: ignore[index]
+    return {id: found.get(id) or app_log(app) for id, app in by_id.items()}
+
+
+def command_log(session: Session, command: str = MAIN_COMMAND) -> Log:
+    if not re.fullmatch(COMMAND_NAME, command):
+        raise Invalid("A command's name has up to 128 letters, digits and `._:-`.", param="command")
+    log, _ = Log.objects.get_or_create(session=session, command=command)
+    log.session = session
+    return log

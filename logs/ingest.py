@@ -1,0 +1,212 @@
+"""Every way of writing lines. Each returns once they are stored, in the caller's transaction if any."""
+
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import timedelta
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from core import live
+from core.errors import Conflict
+from core.models import App
+from logs import catalog, disk, parsing, sql
+from logs.admission import REQUEST, Admission
+from logs.models import Log, Receipt, Usage
+from logs.parsing import Source
+from logs.policy import Policy, policies
+from logs.signals import keeping_changed, lines_stored, requests_seen
+from logs.writing import Write
+
+# The channel group on which web processes hear of new lines and revoked keys.
+WAKE_GROUP = "logs"
+RECEIPT_LIFE = timedelta(hours=24)
+# An answer counts every bad line, and names this many.
+MAX_ERRORS = 100
+
+_USE_ALLOWANCE = """
+    INSERT INTO logs_allowance AS used (account_id, day, bytes) VALUES (%(account)s, %(day)s, %(bytes)s)
+    ON CONFLICT (account_id) DO UPDATE SET day = excluded.day,
+        bytes = excluded.bytes + CASE WHEN used.day = excluded.day THEN used.bytes ELSE 0 END
+    RETURNING bytes
+"""
+
+
+@dataclass
+class Outcome:
+    accepted: int = 0
+    dropped: int = 0
+    reasons: dict[str, int] = field(default_factory=dict)
+    errors: list[dict[str, Any]] = field(default_factory=list)
+
+
+def append(log: Log, lines: Sequence[dict[str, Any]] | pa.Table) -> Outcome:
+    return append_many([(log, lines)])[0]
+
+
+def append_ndjson(log: Log, body: bytes, *, idempotency_key: str | None = None) -> Outcome:
+    if idempotency_key is None:
+        return append_many([(log, body)])[0]
+    key, digest = (hashlib.sha256(part).digest() for part in (idempotency_key.encode(errors="replace"), body))
+    with transaction.atomic():
+        # A concurrent repeat waits here until the first has committed.
+        receipt, new = Receipt.objects.get_or_create(
+            log=log, key_digest=key, defaults={"body_digest": digest, "answer": {}}
+        )
+        if not new and receipt.created_at > timezone.now() - RECEIPT_LIFE:
+            if bytes(receipt.body_digest) != digest:
+                raise Conflict("This Idempotency-Key was used with another body.", param="Idempotency-Key")
+            return Outcome(**receipt.answer)
+        outcome = append_many([(log, body)])[0]
+        receipt.body_digest, receipt.answer, receipt.created_at = digest, asdict(outcome), timezone.now()
+        receipt.save()
+    return outcome
+
+
+def append_many(writes: Sequence[tuple[Log | int, Source]], *, from_node: bool = False) -> list[Outcome]:
+    """Stores all or none. Lines for a log that has been deleted are ignored.
+
+    A node may be sending its backlog, so its lines meet the rate limit by their own times.
+    """
+    disk.require_space()
+    ids = [log if isinstance(log, int) else log.id for log, _ in writes]
+    known = policies(set(ids))
+    present = [at for at, id in enumerate(ids) if id in known]
+    outcomes = [Outcome() for _ in writes]
+    if not present:
+        return outcomes
+    rules = [known[ids[at]] for at in present]
+    write = Write(time.time_ns())
+    parsed = parsing.parse([writes[at][1] for at in present], write.received)
+
+    admission = Admission(parsed, rules)
+    requests = _requests(admission)
+    admission.apply_settings()
+    admission.limit_rate(None if from_node else write.received)
+    admission.mask()
+    admission.cut()
+    if from_node:
+        admission.count_gaps()
+    write.add(parsed.lines, parsed.sources, admission.printed, [(p.log_id, p.for_good) for p in rules])
+    for source, gap in admission.gaps:
+        _add_platform_line(write, rules[source].log_id, rules[source].for_good, "logs.gap", gap)
+    kept_bytes = _account(write, admission, [outcomes[at] for at in present])
+
+    with transaction.atomic(savepoint=False):
+        if requests:
+            requests_seen.send(Log, requests=requests)
+        _use_allowances(kept_bytes)
+        _announce_keeping(list(known.values()))
+        _store(write, known)
+        for log_id, labels in admission.open_keys.items():
+            Log.objects.filter(id=log_id).update(open_keys=labels)
+    return outcomes
+
+
+@transaction.atomic(savepoint=False)
+def platform_line(owner: App | Log, event: str, **fields: Any) -> None:
+    """A line of Sandscope's own. No setting drops it, and it is not counted as printed."""
+    log = catalog.app_log(owner) if isinstance(owner, App) else owner
+    if known := policies([log.id]):
+        write = Write(time.time_ns())
+        _add_platform_line(write, log.id, known[log.id].for_good, event, fields)
+        _store(write, known)
+
+
+def review_keeping(logs: Q) -> None:
+    """Makes these logs say so, if their lines have stopped or started being kept for good."""
+    for policy in policies(Log.objects.filter(logs).values_list("id", flat=True)).values():
+        if policy.reason != policy.announced_reason:
+            with transaction.atomic(savepoint=False):
+                _announce_keeping([policy])
+
+
+def review_account(account_id: UUID) -> None:
+    """A command's log says nothing until it is next written to, since most never are."""
+    review_keeping(Q(app__project__account_id=account_id))
+
+
+def _requests(admission: Admission) -> pa.Table | None:
+    parsed, rules = admission.parsed, admission.policies
+    wanted = (admission.kinds == REQUEST) & np.array([p.app_id is not None for p in rules])[parsed.sources]
+    if not wanted.any() or not requests_seen.has_listeners(Log):
+        return None
+    apps = pa.array([str(policy.app_id) for policy in rules]).take(parsed.sources[wanted])
+    return pa.Table.from_batches([parsed.lines.filter(wanted).append_column("app_id", apps)])
+
+
+def _account(write: Write, admission: Admission, outcomes: list[Outcome]) -> Counter[tuple[UUID, int]]:
+    """Fills in the outcomes and the write's usage. Returns the bytes kept, by account and its daily limit."""
+    parsed, rules = admission.parsed, admission.policies
+    for source, number, message in sorted(parsed.problems):
+        admission.dropped[source, "invalid"][0] += 1
+        if len(outcomes[source].errors) < MAX_ERRORS:
+            outcomes[source].errors.append({"line": number, "message": message})
+    for (source, reason), (lines, size) in admission.dropped.items():
+        write.count(rules[source].log_id, Usage.Fate.DROPPED.value, reason, lines, size)
+        if lines:
+            outcomes[source].dropped += lines
+            outcomes[source].reasons[reason] = lines
+    counts = np.bincount(parsed.sources, minlength=len(rules)).tolist()
+    sizes = np.bincount(parsed.sources, admission.printed, len(rules)).astype(np.int64).tolist()
+    kept, not_kept = Usage.Fate.KEPT.value, Usage.Fate.NOT_KEPT.value
+    kept_bytes: Counter[tuple[UUID, int]] = Counter()
+    for policy, outcome, lines, size in zip(rules, outcomes, counts, sizes, strict=True):
+        outcome.accepted = lines
+        if lines:
+            write.count(policy.log_id, not_kept if policy.reason else kept, policy.reason, lines, size)
+        if size and policy.daily_bytes is not None and policy.for_good:
+            kept_bytes[policy.account_id, policy.daily_bytes] += size
+    return kept_bytes
+
+
+def _use_allowances(kept_bytes: Counter[tuple[UUID, int]]) -> None:
+    for (account, limit), size in sorted(kept_bytes.items()):
+        [(used,)] = sql.rows(
+            _USE_ALLOWANCE, {"account": account, "day": timezone.now().date(), "bytes": size}
+        )
+        if used >= limit:
+            transaction.on_commit(partial(review_account, account), robust=True)
+
+
+def _announce_keeping(rules: list[Policy]) -> None:
+    changed = sorted(policy for policy in rules if policy.reason != policy.announced_reason)
+    if not changed:
+        return
+    # All of them first, in the order in which every writer locks logs.
+    locked = Log.objects.filter(id__in=[policy.log_id for policy in rules]).order_by("id")
+    announced = dict(locked.select_for_update(no_key=True).values_list("id", "keep_reason"))
+    for policy in changed:
+        if announced.get(policy.log_id) != policy.announced_reason:
+            continue
+        Log.objects.filter(id=policy.log_id).update(keep_reason=policy.reason)
+        write = Write(time.time_ns())
+        event, fields = (
+            ("logs.keep_off", {"reason": policy.reason}) if policy.reason else ("logs.keep_on", {})
+        )
+        _add_platform_line(write, policy.log_id, True, event, fields)
+        _store(write, {policy.log_id: policy})
+        keeping_changed.send(Log, log_id=policy.log_id, app_id=policy.app_id, reason=policy.reason)
+
+
+def _add_platform_line(write: Write, log_id: int, kept: bool, event: str, fields: dict[str, Any]) -> None:
+    line = fields | {"kind": "platform", "event": event}
+    parsed = parsing.parse([[line]], write.received, details=frozenset(line))
+    if parsed.problems:
+        raise ValueError(parsed.problems[0][2])
+    write.add(parsed.lines, parsed.sources, np.zeros(1, np.int64), [(log_id, kept)])
+
+
+def _store(write: Write, known: dict[int, Policy]) -> None:
+    if heads := write.store():
+        live.publish(WAKE_GROUP, {"type": "lines", "logs": list(heads), "heads": list(heads.values())})
+        lines_stored.send(Log, heads=heads, projects={known[id].project_id for id in heads})

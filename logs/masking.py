@@ -1,0 +1,103 @@
+"""Hides secrets that programs print. Only unmistakable shapes match, so ordinary text never changes."""
+
+import re
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from logs import schema
+
+MASK = "[masked]"
+
+# Both RE2 and `re` read these. A token is matched from a word's start, or right after `\n` in JSON.
+_TOKENS = (
+    r"ssk_(?:core|proj|node)_[0-9a-f]{48}",
+    # AWS, Google Cloud, DigitalOcean, E2B
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    r"AIza[\w-]{35}",
+    r"ya29\.[\w-]{50,}",
+    r"GOCSPX-[\w-]{28}",
+    r"do[opr]_v1_[0-9a-f]{64}",
+    r"e2b_[0-9a-f]{40}\b",
+    # Anthropic, OpenAI, OpenRouter, Groq, xAI, Hugging Face, Replicate, Perplexity
+    r"sk-(?:ant-[a-z]+\d\d|proj|svcacct|admin|or-v1)-[\w-]{20,}",
+    r"sk-[A-Za-z0-9]{32,}",
+    r"(?:gsk_|xai-|pplx-)[A-Za-z0-9]{48,}",
+    r"(?:hf|r8)_[A-Za-z0-9]{34,}",
+    # GitHub, GitLab, Slack, Stripe, npm, PyPI
+    r"gh[pousr]_[A-Za-z0-9]{36,}",
+    r"github_pat_\w{50,}",
+    r"glpat-[\w-]{20,}",
+    r"xox[abeprs]-\d{6,}-[A-Za-z0-9-]{10,}",
+    r"[sr]k_live_[A-Za-z0-9]{20,}",
+    r"npm_[A-Za-z0-9]{36}\b",
+    r"pypi-AgEI[\w-]{50,}",
+)
+_AWS_SECRET = r"(?i:secret_?access_?key)[\\\"']{0,2} ?[=:] ?[\\\"']{0,2}"
+_BEGIN = r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+_END = r"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+
+# Without counted repeats RE2's automaton stays small, and it still passes over nearly every line.
+_SUSPECT = "|".join(
+    [*(re.sub(r"\{[\d,]+\}(\\b)?$", "{8}", token) for token in _TOKENS), _AWS_SECRET, "PRIVATE KEY"]
+)
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[\d]\dm))"
+_SECRET = re.compile(
+    rf"(?=[a-zAG]){_WORD_START}(?:{'|'.join(_TOKENS)})|({_AWS_SECRET})[A-Za-z0-9/+]{{40}}", re.ASCII
+)
+_KEY_TEXT = r"(?:[A-Za-z0-9+/=]|\\/)"
+_KEY_HEADER = r"(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.()/-]*"
+_BREAK = r"(?:\s|\\+[nr])"
+# A key on one line: up to its end mark, or as far as its text goes.
+_INLINE_KEY = re.compile(
+    rf"({_BEGIN})(?:(?:{_KEY_HEADER}+|{_BREAK}|{_KEY_TEXT}){{16,}}+(?={_END})"
+    rf"|(?:{_BREAK}*+(?:{_KEY_HEADER}+|{_KEY_TEXT}{{32,}}+))++)"
+)
+_OPEN_KEY = re.compile(rf"{_BEGIN}(?:{re.escape(MASK)})?\s*$")
+_KEY_LINE = re.compile(rf"^\s*{_KEY_TEXT}+\s*$|(?<=\s)[A-Za-z0-9+/=]{{60,}}\s*$")
+_KEY_FILLER = re.compile(rf"\s*(?:{_KEY_HEADER})?\s*")
+
+
+def mask_text(text: str) -> str:
+    text = _INLINE_KEY.sub(rf"\1{MASK}", text) if "PRIVATE KEY" in text else text
+    return _SECRET.sub(lambda match: (match[1] or "") + MASK, text)
+
+
+def mask(texts: pa.Array) -> pa.Array:
+    """A column of strings, each masked by itself."""
+    return schema.with_values(pa.record_batch({"text": schema.whole(texts)}), "text", changes(texts))["text"]
+
+
+def changes(texts: pa.Array) -> dict[int, str]:
+    """The rows that may hold a secret, with their masked text."""
+    if schema.is_empty(texts):
+        return {}
+    rows = np.flatnonzero(schema.flags(pc.match_substring_regex(texts, _SUSPECT)))
+    if not len(rows):
+        return {}
+    return dict(zip(rows.tolist(), map(mask_text, texts.take(rows).to_pylist()), strict=True))
+
+
+def opens_key(text: str) -> bool:
+    return "PRIVATE KEY" in text and _OPEN_KEY.search(text) is not None
+
+
+def key_lines(
+    texts: Sequence[str | None], writers: Sequence[Hashable], inside: set[Hashable]
+) -> dict[int, str]:
+    """Masks private keys printed over many lines. It updates `inside`, the writers that are amid one."""
+    masked = {}
+    for row, (text, writer) in enumerate(zip(texts, writers, strict=True)):
+        if text is None:
+            continue
+        if opens_key(text):
+            inside.add(writer)
+        elif writer in inside and not _KEY_FILLER.fullmatch(text):
+            hidden, found = _KEY_LINE.subn(MASK, text)
+            if found:
+                masked[row] = hidden
+            else:
+                inside.remove(writer)
+    return masked

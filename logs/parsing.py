@@ -1,0 +1,253 @@
+"""Turns what writers send into columns. A bad line is named and left out, and the rest are kept."""
+
+import json
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+from numpy.typing import NDArray
+
+from logs import schema, times
+from logs.schema import LINE
+
+Source = bytes | Sequence[dict[str, Any]] | pa.Table
+
+# A clock that is further ahead than this would pin its lines to the end of every read.
+MAX_AHEAD = times.HOUR
+# Fields that only some lines have. They are stored together, and read back under their own names.
+DETAILS = frozenset({"wake", "since", "until", "lines", "reason"})
+
+
+class _Line(msgspec.Struct, gc=False):
+    """The columns of `LINE`, as written."""
+
+    ts: str | None = None
+    kind: str | None = None
+    instance: str | None = None
+    version: str | None = None
+    stream: str | None = None
+    message: str | None = None
+    method: str | None = None
+    path: str | None = None
+    status: Annotated[int, msgspec.Meta(ge=0, le=999)] | None = None
+    duration_ms: float | None = None
+    bytes: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
+    request_id: str | None = None
+    event: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    truncated: bool | None = None
+    attributes: Any = None
+    details: Any = None
+
+
+_WRITTEN = LINE.set(0, pa.field("ts", pa.string()))
+_PLAIN = pa.schema([column for column in _WRITTEN if column.name not in ("attributes", "details")])
+_PLAIN_OPTIONS = pyarrow.json.ParseOptions(explicit_schema=_PLAIN, unexpected_field_behavior="error")
+FIELDS = frozenset(LINE.names) - {"details"}
+_KINDS, _STREAMS = pa.array(schema.KINDS), pa.array([*schema.STREAMS, None])
+_OUTPUT, _STDOUT, _NO_TEXT = pa.scalar("output"), pa.scalar("stdout"), pa.scalar(None, pa.string())
+_EMPTY = pa.scalar("")
+_decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
+
+
+@dataclass
+class Parsed:
+    lines: pa.RecordBatch
+    # For each line: the index of its source, which never falls, and its number in that source from 1.
+    sources: NDArray[np.int64]
+    numbers: NDArray[np.int64]
+    # Source, line number and what is wrong.
+    problems: list[tuple[int, int, str]] = field(default_factory=list)
+
+    def keep(self, wanted: NDArray[np.bool_]) -> None:
+        self.lines = self.lines.filter(wanted)
+        self.sources, self.numbers = self.sources[wanted], self.numbers[wanted]
+
+
+def parse(sources: Sequence[Source], received: int, *, details: frozenset[str] = DETAILS) -> Parsed:
+    if all(isinstance(source, pa.Table) for source in sources):
+        parsed = _from_tables(sources)
+    else:
+        parsed = _from_plain_json(sources) or _from_objects(sources, details)
+    _settle_times(parsed, received)
+    _settle_values(parsed)
+    return parsed
+
+
+def _counted(lines: pa.RecordBatch, counts: Sequence[int]) -> Parsed:
+    sources = np.repeat(np.arange(len(counts)), counts)
+    return Parsed(lines, sources, np.arange(1, len(sources) + 1) - (np.cumsum(counts) - counts)[sources])
+
+
+def _filled(table: pa.Table, columns: pa.Schema) -> pa.RecordBatch:
+    present = set(table.schema.names)
+    arrays = [
+        schema.whole(table[column.name]) if column.name in present else pa.nulls(len(table), column.type)
+        for column in columns
+    ]
+    return pa.RecordBatch.from_arrays(arrays, schema=columns)
+
+
+def _from_tables(tables: Sequence[Any]) -> Parsed:
+    lines = pa.concat_batches([_filled(table, LINE) for table in tables])
+    return _counted(lines, [len(table) for table in tables])
+
+
+def _from_plain_json(sources: Sequence[Source]) -> Parsed | None:
+    """Makes no Python object per line. It takes only flat lines of known fields, all of them well formed."""
+    bodies = [source.removeprefix(BOM_UTF8).rstrip() for source in sources if isinstance(source, bytes)]
+    if len(bodies) < len(sources):
+        return None
+    body = b"\n".join(filter(None, bodies))
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(body) + 1)
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(body), reading, _PLAIN_OPTIONS)
+    except pa.ArrowInvalid:
+        return None
+    counts = [body.count(b"\n") + 1 if body else 0 for body in bodies]
+    return _counted(_filled(table, _WRITTEN), counts) if sum(counts) == len(table) else None
+
+
+def _from_objects(sources: Sequence[Source], details: frozenset[str]) -> Parsed:
+    lines, owners, numbers, problems = [], [], [], []
+    for index, source in enumerate(sources):
+        for number, text in enumerate(_texts(source), 1):
+            try:
+                lines.append(_line(text, details))
+            except (ValueError, msgspec.MsgspecError, RecursionError) as error:
+                if text.strip():
+                    problems.append((index, number, _explain(error)))
+            else:
+                owners.append(index)
+                numbers.append(number)
+    columns = list(zip(*map(msgspec.structs.astuple, lines), strict=True)) or [()] * len(_WRITTEN)
+    arrays = [
+        pa.nulls(len(lines), column.type)
+        if values.count(None) == len(lines)
+        else pa.array(values, column.type)
+        for values, column in zip(columns, _WRITTEN, strict=True)
+    ]
+    batch = pa.RecordBatch.from_arrays(arrays, schema=_WRITTEN)
+    return Parsed(batch, np.array(owners, np.int64), np.array(numbers, np.int64), problems)
+
+
+def _texts(source: Source) -> Iterator[bytes]:
+    if isinstance(source, bytes):
+        yield from source.removeprefix(BOM_UTF8).split(b"\n")
+        return
+    if isinstance(source, pa.Table):
+        raise TypeError("Tables cannot be appended in one call with lines in another form.")
+    for line in source:
+        if isinstance(ts := line.get("ts"), int | datetime):
+            line = line | {"ts": times.to_text(ts) if isinstance(ts, int) else ts.isoformat()}
+        try:
+            yield _encode(line)
+        except UnicodeEncodeError:
+            yield json.dumps(line, default=str).encode()
+
+
+def _line(text: bytes, details: frozenset[str]) -> _Line:
+    try:
+        fields = _decode(text)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        fields = _decode(_repaired(text))
+    if type(fields) is not dict:
+        raise ValueError("A line must be a JSON object.")
+    attributes = fields.get("attributes")
+    if attributes is not None and type(attributes) is not dict:
+        raise ValueError("`attributes` must be an object.")
+    rare = None
+    if not FIELDS.issuperset(fields):
+        others = {name: fields.pop(name) for name in tuple(fields) if name not in FIELDS}
+        if not details.isdisjoint(others):
+            own = details if fields.get("kind") == "platform" else {"wake"}
+            rare = {name: others.pop(name) for name in tuple(others) if name in own}
+        attributes = _merged(attributes, others) if attributes else others
+    line = msgspec.convert(fields, _Line)
+    line.attributes = _encode(attributes) if attributes else None
+    line.details = _encode(rare) if rare else None
+    return line
+
+
+def _merged(attributes: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
+    """A name that is taken gets a leading underscore, so that neither value is lost."""
+    for name, value in others.items():
+        attributes[f"_{name}" if name in attributes else name] = value
+    return attributes
+
+
+def _repaired(text: bytes) -> bytes:
+    """The same JSON with U+FFFD for invalid UTF-8 and lone surrogates, and raw controls escaped."""
+    again = json.dumps(json.loads(text.decode(errors="replace"), strict=False), ensure_ascii=False)
+    return again.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"Not valid JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}."
+    return "The line is nested too deeply." if isinstance(error, RecursionError) else str(error)
+
+
+def _refuse(parsed: Parsed, bad: NDArray[np.bool_], message: str) -> None:
+    if bad.any():
+        places = zip(parsed.sources[bad].tolist(), parsed.numbers[bad].tolist(), strict=True)
+        parsed.problems += [(source, number, message) for source, number in places]
+        parsed.keep(~bad)
+
+
+def _settle_times(parsed: Parsed, received: int) -> None:
+    written = parsed.lines["ts"]
+    unreadable = np.zeros(len(written), bool)
+    try:
+        given = written.cast(schema.TIME).cast(pa.int64())
+        stamps = schema.integers(given.fill_null(received) if given.null_count else given)
+    except pa.ArrowInvalid:
+        stamps = np.full(len(written), received)
+        for row, text in enumerate(written.to_pylist()):
+            try:
+                if text is not None:
+                    stamps[row] = min(max(times.from_text(text), -1), times.LATEST)
+            except ValueError:
+                unreadable[row] = True
+    unlikely = (stamps < 0) | (stamps > received + MAX_AHEAD)
+    if unlikely.any():
+        rows = np.flatnonzero(unlikely)
+        originals = written.take(rows).cast(pa.string()).to_pylist()
+        attributes = parsed.lines["attributes"].take(rows).to_pylist()
+        noted = {
+            row: _encode(_merged(_decode(old or "{}"), {"original_ts": original}))
+            for row, old, original in zip(rows.tolist(), attributes, originals, strict=True)
+        }
+        parsed.lines = schema.with_values(parsed.lines, "attributes", noted)
+        stamps = np.where(unlikely, received, stamps)
+    parsed.lines = schema.with_column(parsed.lines, "ts", pa.array(stamps, schema.TIME))
+    _refuse(parsed, unreadable, "`ts` must be an RFC 3339 time with a zone, such as 2026-01-31T12:00:00Z.")
+
+
+def _settle_values(parsed: Parsed) -> None:
+    lines = parsed.lines
+    kind = pc.ascii_lower(pc.coalesce(lines["kind"], _OUTPUT))
+    output = pc.equal(kind, _OUTPUT)
+    stream = pc.ascii_lower(pc.coalesce(lines["stream"], pc.if_else(output, _STDOUT, _NO_TEXT)))
+    lines = schema.with_column(schema.with_column(lines, "kind", kind), "stream", stream)
+    if lines["message"].null_count and pc.and_(output, lines["message"].is_null()).true_count:
+        message = pc.coalesce(lines["message"], pc.if_else(output, _EMPTY, _NO_TEXT))
+        lines = schema.with_column(lines, "message", message)
+    parsed.lines = lines
+    for name, allowed in (("kind", _KINDS), ("stream", _STREAMS)):
+        known = pc.is_in(parsed.lines[name], value_set=allowed)
+        if known.false_count:
+            choices = ", ".join(filter(None, allowed.to_pylist()))
+            _refuse(parsed, ~schema.flags(known), f"`{name}` must be one of {choices}.")
+    for name, most in (("status", 999), ("duration_ms", 10**15), ("bytes", 2**63)):
+        if not schema.is_empty(parsed.lines[name]):
+            values = parsed.lines[name].to_numpy(zero_copy_only=False)
+            _refuse(parsed, (values < 0) | (values > most), f"`{name}` must be from 0 to {most}.")

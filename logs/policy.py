@@ -1,0 +1,72 @@
+"""What an app's settings and its account's plan say about the lines written now."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+from uuid import UUID
+
+from django.utils import timezone
+
+from core import billing
+from core.models import Account, App, Charge
+from logs import catalog, sql
+from logs.models import Allowance
+
+SETTING = "setting"
+OVER_PLAN = "over_plan"
+
+
+class Policy(NamedTuple):
+    log_id: int
+    app_id: UUID | None
+    project_id: UUID
+    account_id: UUID
+    read_output: bool
+    mask_secrets: bool
+    request_sample_rate: float
+    request_keep_errors: bool
+    max_line_bytes: int
+    lines_per_second: int | None
+    daily_bytes: int | None
+    open_keys: list[str] | None
+    # Why lines are not kept for good: as the log last said, and now. Empty if they are.
+    announced_reason: str
+    reason: str
+
+    @property
+    def for_good(self) -> bool:
+        return not self.reason
+
+
+_POLICIES = f"""
+    SELECT log.id, log.app_id, project.id, account.id,
+        app.log_output IS NOT FALSE, app.log_mask_secrets IS NOT FALSE,
+        coalesce(app.request_sample_rate, 1), app.request_keep_errors IS NOT FALSE,
+        plan.max_line_bytes, plan.lines_per_second, plan.log_daily_bytes,
+        nullif(log.open_keys, '[]'), log.keep_reason,
+        CASE WHEN NOT app.log_keep THEN '{SETTING}'
+            WHEN plan.log_daily_bytes IS NULL AND plan.log_included_gb_months IS NULL THEN '' END
+    FROM {sql.LOG_TO_PLAN} WHERE log.id = ANY(%(ids)s::bigint[])
+"""
+
+
+def policies(log_ids: Iterable[int]) -> dict[int, Policy]:
+    """A log that has been deleted is left out."""
+    found = {row[0]: Policy(*row) for row in sql.rows(_POLICIES, {"ids": list(log_ids)})}
+    if metered := [policy for policy in found.values() if policy.reason is None]:
+        accounts = Account.objects.select_related("plan").filter(id__in={p.account_id for p in metered})
+        reasons = {account.id: OVER_PLAN if over_plan(account) else "" for account in accounts}
+        found |= {policy.log_id: policy._replace(reason=reasons[policy.account_id]) for policy in metered}
+    return found
+
+
+def policy_for(app: App) -> Policy:
+    log_id = catalog.app_log(app).id
+    return policies([log_id])[log_id]
+
+
+def over_plan(account: Account) -> bool:
+    if (daily := account.plan.log_daily_bytes) is not None:
+        used = Allowance.objects.filter(account=account, day=timezone.now().date()).first()
+        if (used.bytes if used else 0) >= daily:
+            return True
+    return billing.exhausted(account, Charge.Item.LOGS)

@@ -1,0 +1,13 @@
+"""How logs tells higher apps. Each is sent inside the transaction that stores the lines."""
+
+from django.dispatch import Signal
+
+# requests: pyarrow.Table. Every request line of the apps written to, before any is sampled out or dropped,
+# with the columns of `logs.schema.LINE` and `app_id` as text.
+requests_seen = Signal()
+# heads: dict[int, int], each written log's id and last sequence number; projects: set[UUID], theirs.
+lines_stored = Signal()
+# log_id: int, app_id: UUID | None, reason: str (empty when lines are kept for good again)
+keeping_changed = Signal()
+# instance: Instance. Each receiver returns a dict of fields for its `instance.stopped` line.
+stop_facts = Signal()

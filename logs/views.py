@@ -1,0 +1,112 @@
+from dataclasses import asdict
+
+from django.http import HttpResponseBase
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from core import lookups
+from core.api.views import CoreView, ProjectView
+from core.audit import Actor
+from core.errors import Forbidden, Invalid, NotFound
+from core.models import Project, Session
+from logs import bodies, catalog, deletion, ingest, openapi, responses, times, usage
+from logs.filters import parse_time
+from logs.models import Log
+
+
+def _app_log(project: Project, name: str) -> Log:
+    return catalog.app_log(lookups.get_app(project, name))
+
+
+def _output(session: Session, command: str) -> Log:
+    """A read makes no log but the main command's, which exists from the session's start."""
+    if command != catalog.MAIN_COMMAND and (
+        "\0" in command or not session.logs.filter(command=command).exists()
+    ):
+        raise NotFound("No output has been posted for this command.")
+    return catalog.command_log(session, command)
+
+
+def _write(request: Request, log: Log) -> Response:
+    key = request.headers.get("Idempotency-Key") or None
+    outcome = ingest.append_ndjson(log, bodies.read_lines(request._request), idempotency_key=key)
+    return Response(asdict(outcome) if outcome.dropped else {"accepted": outcome.accepted, "dropped": 0})
+
+
+def _delete(request: Request, log: Log, actor: Actor) -> Response:
+    if not (text := request.query_params.get("before")):
+        raise Invalid("Give `before`: a time, or an age such as 2d.", param="before")
+    if unknown := sorted(set(request.query_params) - {"before"}):
+        raise Invalid("A deletion takes no filter, only `before`.", param=unknown[0])
+    before = parse_time(text, "before")
+    deletion.delete_before(log, before, actor=actor)
+    return Response({"deleted_before": times.to_text(before)})
+
+
+class AppLogView(ProjectView):
+    @openapi.reads("Read or follow an app's log")
+    def get(self, request: Request, app: str) -> HttpResponseBase:
+        return responses.log_response(request, _app_log(self.project, app), key=self.key)
+
+    @openapi.writes("Write lines to an app's log")
+    def post(self, request: Request, app: str) -> Response:
+        return _write(request, _app_log(self.project, app))
+
+    @openapi.deletes("Delete an app's lines before a time")
+    def delete(self, request: Request, app: str) -> Response:
+        return _delete(request, _app_log(self.project, app), self.actor)
+
+
+class UsageView(ProjectView):
+    @extend_schema(
+        summary="What an app printed each day, and what became of it",
+        parameters=[OpenApiParameter("days", int, description=f"Default 30, up to {usage.MAX_DAYS}.")],
+        responses=openapi.LogUsage,
+    )
+    def get(self, request: Request, app: str) -> Response:
+        days = responses.whole_number(request, "days", 1, usage.MAX_DAYS) or 30
+        return Response({"data": usage.daily(_app_log(self.project, app), days)})
+
+
+class SearchView(ProjectView):
+    @openapi.reads("Search the logs of all the project's apps", one_log=False)
+    def get(self, request: Request) -> HttpResponseBase:
+        logs = Log.objects.filter(app__project=self.project).select_related("app").only("app__name")
+        return responses.search_response(request, list(logs))
+
+
+class OutputView(ProjectView):
+    takes_session_tokens = True
+
+    def session(self, id: str) -> Session:
+        session = lookups.get_session(self.project, id)
+        if self.key.session_id and (self.key.session_id != session.id or self.request.method != "POST"):
+            raise Forbidden("A session's token can only write that session's data.")
+        return session
+
+    @openapi.reads("Read or follow a command's output")
+    def get(self, request: Request, id: str, command: str) -> HttpResponseBase:
+        return responses.log_response(request, _output(self.session(id), command), key=self.key)
+
+    @openapi.writes("Write a command's output")
+    def post(self, request: Request, id: str, command: str) -> Response:
+        return _write(request, catalog.command_log(self.session(id), command))
+
+    @openapi.deletes("Delete a command's output before a time")
+    def delete(self, request: Request, id: str, command: str) -> Response:
+        return _delete(request, _output(self.session(id), command), self.actor)
+
+
+class OperatorAppLogView(CoreView):
+    @openapi.reads("Read or follow an app's log, with an entry in the project's audit log")
+    def get(self, request: Request, project_id: str, app: str) -> HttpResponseBase:
+        log = _app_log(lookups.get_project(project_id), app)
+        return responses.log_response(request, log, operator=self.actor)
+
+
+class OperatorOutputView(CoreView):
+    @openapi.reads("Read or follow a command's output, with an entry in the project's audit log")
+    def get(self, request: Request, project_id: str, session_id: str, command: str) -> HttpResponseBase:
+        session = lookups.get_session(lookups.get_project(project_id), session_id)
+        return responses.log_response(request, _output(session, command), operator=self.actor)

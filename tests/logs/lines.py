@@ -1,0 +1,42 @@
+"""Writing and reading lines through the API."""
+
+import json
+import warnings
+
+LOG = "/v1/apps/api/logs"
+
+
+def at(second, fraction=0):
+    return f"2026-01-01T00:{second // 60:02}:{second % 60:02}.{fraction:09}Z"
+
+
+def ndjson(lines):
+    return "".join(json.dumps({"message": line} if isinstance(line, str) else line) + "\n" for line in lines)
+
+
+def post(client, lines, url=LOG, **headers):
+    body = lines if isinstance(lines, bytes) else ndjson(lines).encode()
+    return client.post(url, body, content_type="application/x-ndjson", headers=headers)
+
+
+def write(client, lines, url=LOG):
+    response = post(client, lines, url)
+    assert response.status_code == 200, response.content
+    return response.json()
+
+
+def body_of(response):
+    with warnings.catch_warnings(action="ignore"):
+        return b"".join(response)
+
+
+def read(client, url=LOG, **query):
+    response = client.get(url, query)
+    assert response.status_code == 200, response.content
+    return [json.loads(line) for line in body_of(response).splitlines()]
+
+
+def messages(client, url=LOG, **query):
+    return [
+        line.get("message") or line.get("path") or line.get("event") for line in read(client, url, **query)
+    ]
