@@ -16,6 +16,7 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import connection
 from django.utils import timezone
+from psycopg.conninfo import make_conninfo
 
 from core.errors import Conflict, Invalid, Unavailable
 from core.stack.programs import postgres_folder
@@ -107,11 +108,14 @@ def _open(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
 
 def _postgres(program: str, *arguments: str) -> None:
     """Runs a client program of the server's own version, with the password kept off its command line."""
-    with connection.cursor() as cursor:
-        server = cursor.connection.info
-        folder = postgres_folder(settings.HOME, server.server_version // 10000)
-        database = server.dsn
-        password = {"PGPASSWORD": server.password} if server.password else {}
+    folder = postgres_folder(settings.HOME, connection.pg_version // 10000)  # type: ignore[attr-defined]
+    given = {
+        name: value
+        for name, value in connection.get_connection_params().items()
+        if isinstance(value, str | int)
+    }
+    password = {"PGPASSWORD": str(given.pop("password"))} if "password" in given else {}
+    database = make_conninfo("", **given)
     command = [str(folder / program), "--no-password", f"--dbname={database}", *arguments]
     done = subprocess.run(command, env=os.environ | password, capture_output=True, text=True)
     if done.returncode:

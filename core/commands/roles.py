@@ -2,6 +2,7 @@
 
 import gc
 import os
+import warnings
 
 import click
 
@@ -17,13 +18,14 @@ def web(host: str, port: int) -> None:
     """Serve the API, the Console and nodes' connections."""
     import uvicorn
     from django.conf import settings
-    from django.urls import get_resolver
+    from django.core import checks
 
     load_django()
     from core.site.asgi import application
 
-    # Loads every view now, not in the first request.
-    get_resolver().check()
+    # This also loads every view now, and not in the first request.
+    if problems := [problem for problem in checks.run_checks() if problem.is_serious()]:
+        raise click.ClickException(f"{problems[0].msg} {problems[0].hint or ''}")
     # What is loaded by now lives for good, so the collector need not walk it again.
     gc.freeze()
     uvicorn.run(
@@ -57,10 +59,13 @@ def beat() -> None:
 
 
 def _celery(*arguments: str) -> None:
-    # Django's checks would load every view. `migrate` has run them.
+    from celery.exceptions import SecurityWarning
+
+    # Django's checks would load every view. The web process runs them.
     os.environ["CELERY_SKIP_CHECKS"] = "1"
     # Celery warns root of pickled tasks, and we accept only JSON.
     os.environ["C_FORCE_ROOT"] = "1"
+    warnings.filterwarnings("ignore", category=SecurityWarning)
     load_django()
     from core.site.celery import app
 

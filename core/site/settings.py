@@ -47,10 +47,13 @@ INSTALLED_APPS = [
     "console",
     "destinations",
     "diagnostics",
+    "diagnostics.alerts",
+    "diagnostics.reports",
     "telemetry",
     "telemetry.link",
     "telemetry.metrics",
     "telemetry.routing",
+    "telemetry.run",
     "telemetry.shipments",
     "telemetry.traces",
     "logs",
@@ -187,5 +190,13 @@ LOGGING = {
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": env.str("SANDSCOPE_LOG_LEVEL", default="WARNING").upper()},
-    "loggers": {"django": {"level": "ERROR"}, "psycopg.pool": {"level": "ERROR"}},
+    # Django would also report each 503 that we answer on purpose.
+    "filters": {
+        "raised": {"()": "django.utils.log.CallbackFilter", "callback": lambda said: bool(said.exc_info)}
+    },
+    "loggers": {
+        "django": {"level": "ERROR"},
+        "django.request": {"filters": ["raised"]},
+        "psycopg.pool": {"level": "ERROR"},
+    },
 }

@@ -5,6 +5,8 @@ urlpatterns = [
     # The receiver shares /v1/logs with log search, and the node detail its path with node removal.
     # In both cases the higher app's view serves every method, so higher apps come first.
     path("", include("destinations.urls")),
+    path("", include("diagnostics.alerts.urls")),
+    path("", include("diagnostics.reports.urls")),
     path("", include("diagnostics.urls")),
     path("", include("telemetry.traces.urls")),
     path("", include("telemetry.metrics.urls")),

@@ -26,7 +26,7 @@ class Child:
     name: str
     command: Sequence[str | Path]
     env: dict[str, str] = field(default_factory=dict)
-    # Where its output goes. By default it shares ours.
+    # Where its output goes. By default its errors go where ours do, and the rest nowhere.
     log: Path | None = None
     stop_signal: signal.Signals = signal.SIGTERM
     is_ready: Callable[[], bool] = lambda: True
@@ -42,7 +42,7 @@ class Child:
             self.command,
             env=os.environ | self.env,
             stdin=subprocess.DEVNULL,
-            stdout=output,
+            stdout=output or subprocess.DEVNULL,
             stderr=output,
             # Its own session keeps Ctrl-C from it, so that we can stop children in order.
             start_new_session=True,
