@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import timedelta
+from uuid import UUID
 
 import msgspec
 from django.db import connection, transaction
@@ -48,7 +49,7 @@ def store_spans(project: Project, spans: Sequence[SpanRecord], *, dropped: int =
     spans = [span for span in spans if span.app_id in apps]
     if not spans and not dropped:
         return
-    records = [msgspec.msgpack.encode(span) for span in spans]
+    records = list(map(msgspec.msgpack.encode, _masked(spans, apps)))
     with connection.cursor() as cursor:
         cursor.execute(_COUNT, [project.id, len(spans), dropped])
         first = cursor.fetchone()[0] - len(spans)
@@ -63,6 +64,19 @@ def store_spans(project: Project, spans: Sequence[SpanRecord], *, dropped: int =
         # Django's own cursor would spell every record out in hex.
         binary.execute(_INSERT, [project.id, timezone.now(), Span.FORMAT, first, *columns])
     spans_stored.send(Span, project=project)
+
+
+def _masked(spans: list[SpanRecord], apps: dict[UUID, App]) -> list[SpanRecord]:
+    """Masked as JSON, as a line's attributes are, since a key can be what marks its value as a secret."""
+    import pyarrow as pa
+
+    from logs import masking
+
+    texts, masked = list(map(msgspec.json.encode, spans)), list(spans)
+    for row, text in masking.changes(pa.array(texts, pa.string())).items():
+        if apps[spans[row].app_id].log_mask_secrets and text.encode() != texts[row]:
+            masked[row] = msgspec.json.decode(text, type=SpanRecord)
+    return masked
 
 
 def read_trace(project: Project, trace_id: str) -> tuple[list[SpanRecord], bool]:
