@@ -104,6 +104,18 @@ def permitted(text: str) -> bool:
     return address.is_global and not special
 
 
+def check_address(url: URL) -> None:
+    """Raises `Refused` now, for a URL that `request` would refuse later. It connects to nothing."""
+    try:
+        found = [
+            str(info[4][0]) for info in socket.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
+        ]
+    except OSError:
+        return
+    if not any(map(permitted, found)):
+        raise Refused(found[0])
+
+
 def request(
     method: str,
     url: str,
