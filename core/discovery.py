@@ -230,7 +230,7 @@ def _update(compute: Compute, sighting: Sighting) -> None:
     if sighting.past and (told.started_at or 0) < (stored.started_at or 0):
         return
     _describe(compute, sighting)
-    if told.started_at == stored.started_at:
+    if told.started_at == stored.started_at or (told.started_at is None and sighting.state in ENDED):
         told = _merged(stored, told)
     if sighting.state in ENDED and (compute._state.adding or told.started_at != stored.started_at):
         # It ran, however briefly, and each run's end is a change of state of its own.

@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 # One busy node must not take all the threads and database connections. Heartbeats do not wait.
 CALLS_AT_ONCE = 4
 REDIS_RETRY_SECONDS = 0.5
+# Heartbeats and shipments need no Redis, so a node is let in without it.
+REDIS_WAIT_SECONDS = 3
 REPLY_KEPT_SECONDS = 30
 DATABASE_DOWN = (OperationalError, InterfaceError)
 
@@ -70,7 +72,8 @@ class NodeConsumer(AsyncWebsocketConsumer):
         listening = asyncio.Event()
         peer.spawn(self._relay(peer, listening))
         peer.spawn(self._end_when_silent())
-        await listening.wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(listening.wait(), REDIS_WAIT_SECONDS)
         with suppress(LinkError):
             await peer.tell("welcome", None)
         return None

@@ -54,4 +54,4 @@ def compute_deleted(instance: Allocation | Instance, **_: Any) -> None:
 def _recheck(compute: Allocation | Instance) -> None:
     """Has its node report it again, and so learn what it now is."""
     if compute.node_id and compute.provider_type in ("docker", "microsandbox"):
-        calls.tell(compute.node_id, "recheck", [compute.native_id])
+        calls.tell(compute.node_id, "recheck", protocol.Target(compute.provider_type, compute.native_id))

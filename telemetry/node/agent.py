@@ -14,8 +14,9 @@ from telemetry.node.docker.reader import DockerReader
 from telemetry.node.docker.reporter import Reporter
 from telemetry.node.docker.watcher import Watcher
 from telemetry.node.link import Link
+from telemetry.node.microvms import MicroVMs
 from telemetry.node.processes import ProcessReader
-from telemetry.node.protocol import Read
+from telemetry.node.protocol import Read, Target
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +29,17 @@ async def run(options: Options, key: str) -> None:
     watcher = Watcher(options.state_dir, options.discover)
     context = Context(options=options, link=link, watcher=watcher)
     reporter, containers, processes = Reporter(watcher, link), DockerReader(watcher), ProcessReader()
+    microvms = MicroVMs(context)
 
-    async def recheck(names: list[str]) -> None:
-        reporter.recheck(names)
+    async def recheck(target: Target) -> None:
+        if target.provider_type == "docker":
+            reporter.recheck(target.native_id)
+        else:
+            await microvms.recheck()
 
-    link.on("read", partial(reads.read, {"docker": containers, "process": processes}), Read)
-    link.on("recheck", recheck, list[str])
+    readers: dict[str, reads.Reader] = {"docker": containers, "process": processes, "microsandbox": microvms}
+    link.on("read", partial(reads.read, readers), Read)
+    link.on("recheck", recheck, Target)
     link.on_connect(partial(heartbeat.keep_beating, context))
     watcher.on_engine.append(context.beat_now.set)
 
@@ -44,6 +50,7 @@ async def run(options: Options, key: str) -> None:
         "Watching Docker": watcher.run,
         "Reading containers": containers.run,
         "Reading processes": processes.run,
+        "Watching microsandbox": microvms.run,
     }
     if not options.gateway_listen:
         del parts["The gateway"]

@@ -86,7 +86,7 @@ def node(
         raise click.ClickException(
             f"Cannot use {error.filename} ({error.strerror}): choose another folder with --state-dir."
         ) from None
-    _allow_many_files()
+    allow_many_files()
     options = Options(
         core_url=core,
         state_dir=state_dir,
@@ -104,7 +104,7 @@ def node(
         ) from None
 
 
-def _allow_many_files() -> None:
+def allow_many_files() -> None:
     """Each followed container and each proxied request holds one or two."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     most = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)

@@ -14,6 +14,8 @@ logger = logging.getLogger(__name__)
 # A Docker engine that hangs must not keep the node offline.
 DOCKER_WAIT_SECONDS = 2
 RETRY_SECONDS = 2
+# Over a shorter time the CPU share would be noise.
+MIN_GAP_SECONDS = 1
 
 
 async def keep_beating(context: Context) -> None:
@@ -44,6 +46,7 @@ async def keep_beating(context: Context) -> None:
         except (Refused, TimedOut) as error:
             logger.warning("Core did not take a heartbeat: %s", error)
             next_at = time.monotonic() + RETRY_SECONDS
+        await asyncio.sleep(MIN_GAP_SECONDS)
         await _wait(context.beat_now, next_at - time.monotonic())
 
 

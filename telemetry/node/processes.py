@@ -130,7 +130,10 @@ class ProcessReader:
     ) -> Result:
         try:
             with self._lock:
-                tree = self._trees.get(target.native_id) or _open(pid, started, target.age_seconds)
+                tree = self._trees.get(target.native_id)
+                # With nothing else to go by, a pid means the first process that was seen with it.
+                if tree is None or (target.age_seconds is not None and not tree.running()):
+                    tree = _open(pid, started, target.age_seconds)
                 if tree is None:
                     return "runtime_not_running"
                 self._trees[target.native_id], tree.read_at = tree, time.monotonic()

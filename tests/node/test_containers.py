@@ -116,6 +116,7 @@ def test_an_end_survives_while_core_or_the_node_is_down(start_node, web, contain
     try:
         cue(without_core)
         ledger = agent.file.parent / "state" / "containers.json"
+        eventually(ledger.exists)
         eventually(lambda: gone(without_core) and '"oom_killed":true' in ledger.read_text())
         agent.kill()
         cue(without_node)

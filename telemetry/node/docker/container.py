@@ -133,7 +133,7 @@ class Container(msgspec.Struct, kw_only=True):
         elif action == "stop":
             evidence.stopped_at = at
         elif action == "die":
-            self.state = "stopped"
+            self.state = "removed" if evidence.removed else "stopped"
             evidence.exit_code = _number(attributes.get("exitCode"))
             evidence.finished_at = evidence.finished_at or at
             evidence.end_witnessed = True

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import re
 import time
 from contextlib import suppress
 
-from core.sightings import Verdict
+from core.sightings import ENDED, Verdict
 from telemetry.node.docker.container import Container
 from telemetry.node.docker.watcher import Watcher
 from telemetry.node.link import Link
@@ -37,22 +38,24 @@ class Reporter:
         watcher.on_engine.append(self._report_all)
         link.on_connect(self._report)
 
-    def recheck(self, names: list[str]) -> None:
-        """Core's view of these changed. Each is a full id, a short id or a name."""
-        for name in names:
-            if container := find(self._watcher.containers, name):
-                self._due.setdefault(container.id, 0)
-                self._wake.set()
+    def recheck(self, name: str) -> None:
+        """Core's view of this container changed."""
+        if container := find(self._watcher.containers, name):
+            self._due.setdefault(container.id, 0)
+            self._wake.set()
 
     def _report_all(self) -> None:
+        self._due = dict.fromkeys(self._watcher.containers, 0.0) | self._due
         self._full_at = 0
         self._wake.set()
 
     def _changed(self, container: Container) -> None:
         if self._announcing:
             return
-        if container.state == "stopped" or container.id not in self._due:
-            self._due[container.id] = time.monotonic() + END_SETTLES_SECONDS * (container.state == "stopped")
+        if container.state in ENDED:
+            self._due[container.id] = time.monotonic() + END_SETTLES_SECONDS
+        else:
+            self._due.setdefault(container.id, 0)
         if container.state == "removed":
             self._removed[container.id] = container
             if len(self._removed) > MAX_REMOVED:
@@ -65,8 +68,8 @@ class Reporter:
         self._watcher.forget(container)
 
     async def _report(self) -> None:
-        self._full_at = 0
         await self._watcher.tried.wait()
+        self._report_all()
         while True:
             self._wake.clear()
             try:
@@ -84,7 +87,9 @@ class Reporter:
         full = now >= self._full_at
         if full:
             self._full_at = now + FULL_REPORT_SECONDS
-            self._due = dict.fromkeys(containers, 0.0) | self._due
+            # A machine may hold thousands that stopped long ago.
+            of_interest = (id for id, container in containers.items() if container.alive or container.verdict)
+            self._due = dict.fromkeys(of_interest, 0.0) | self._due
         ids = [id for id, due in self._due.items() if due <= now]
         for start in range(0, len(ids), CONTAINERS_PER_REPORT):
             # A container may have ended while the previous part was on its way.
@@ -94,7 +99,7 @@ class Reporter:
             await self._send([containers[id] for id in part if id in containers])
         if full and self._watcher.listed.is_set():
             await self._link.call(
-                "discover", Report(provider_type="docker", sightings=[], present=[*containers])
+                "discover", Report(provider_type="docker", sightings=[], present=self._watcher.present)
             )
 
     async def _send(self, containers: list[Container]) -> None:
@@ -121,8 +126,8 @@ class Reporter:
 
 def find(containers: dict[str, Container], name: str) -> Container | None:
     """By full id, name or short id, in that order, as Docker does."""
-    if name in containers:
-        return containers[name]
+    if name in containers or re.fullmatch("[0-9a-f]{64}", name):
+        return containers.get(name)
     present = [container for container in containers.values() if container.state != "removed"]
     named = next((container for container in present if container.name == name.removeprefix("/")), None)
     if named or len(name) < 12:

@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 ACTIONS = "create start die oom kill stop pause unpause rename update destroy"
 FILTERS = {"type": "container", "event": ACTIONS.split()}
 RETRY_SECONDS = 2
+PING_SECONDS = 20
 SAVE_SECONDS = 1
 INSPECTIONS_AT_ONCE = 4
 Event = dict[str, Any]
@@ -64,6 +65,11 @@ class Watcher:
     def ever_listed(self) -> bool:
         return self._newest_ns is not None
 
+    @property
+    def present(self) -> list[str]:
+        """The ids of all that exist, or that Core has yet to hear the end of."""
+        return list(self.containers.keys() | self._lanes.keys())
+
     def subscribe(self, callback: Callable[[Container], None]) -> Callable[[], None]:
         """Calls it after each change to a container. Returns a function that ends the subscription."""
         self._subscribers.append(callback)
@@ -78,7 +84,7 @@ class Watcher:
     async def refresh(self, id: str) -> Container | None:
         """The container with this full id, as Docker has it now."""
         self._enqueue({"Action": "refresh", "Actor": {"ID": id}})
-        await self.settle(id)
+        await self.settle(id, timeout=engine.TIMEOUT_SECONDS)
         container = self.containers.get(id)
         return container if container and container.state != "removed" else None
 
@@ -165,18 +171,26 @@ class Watcher:
                 span = {"since": engine.timestamp(self._newest_ns), "until": engine.timestamp(now)}
                 for missed in await self.ask(lambda: list(events(**span))):
                     self._enqueue(missed | {"replayed": True})
-            await self.settle()
+            await self.settle(timeout=engine.TIMEOUT_SECONDS)
             await self._list(client)
             self._newest_ns = now
             self.save_soon()
             self.listed.set()
             self._set_problem(None)
-            while event := await queue.get():
+            while event := await self._next(client, queue):
                 self._newest_ns = event["timeNano"]
                 self._enqueue(event)
         finally:
             with suppress(*engine.ERRORS, AttributeError):
                 stream.close()
+
+    async def _next(self, client: docker.APIClient, queue: asyncio.Queue[Event | None]) -> Event | None:
+        """An engine that hangs is as silent as one with nothing to say, so silence is checked."""
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PING_SECONDS):
+                    return await queue.get()
+            await self.ask(client.ping)
 
     async def _list(self, client: docker.APIClient) -> None:
         listed = {row["Id"] for row in await self.ask(client.containers, all=True, quiet=True)}
@@ -185,6 +199,9 @@ class Watcher:
         async def inspect_some() -> None:
             for id in waiting:
                 await self.refresh(id)
+                if id in self._lanes:
+                    # One container may hang. If the whole engine does, this raises.
+                    await self.ask(client.ping)
 
         await asyncio.gather(*(inspect_some() for _ in range(INSPECTIONS_AT_ONCE)))
 
@@ -214,7 +231,7 @@ class Watcher:
             self._last_look(container, action)
         found, gone = None, False
         if new or action in ("start", "die", "rename", "update", "refresh"):
-            found, gone = await self._inspect(id)
+            found, gone = await self._inspect("inspect_container", id)
         if new:
             if not found and action in ("refresh", "destroy", "stop"):
                 if container and gone:
@@ -281,25 +298,27 @@ class Watcher:
         if gauge := self.gauges.pop(container.id, None):
             gauge.record(container.evidence)
 
-    async def _inspect(self, id: str) -> tuple[dict[str, Any] | None, bool]:
-        """What Docker has of it, and whether Docker says that there is no such container."""
-        try:
-            return (await self.ask(self.client.inspect_container, id) if self.client else None), False
-        except docker.errors.NotFound:
-            return None, True
-        except engine.ERRORS:
-            return None, False
+    async def _inspect(self, method: str, id: str) -> tuple[dict[str, Any] | None, bool]:
+        """What Docker has of it, and whether there is no such thing. It waits while Docker is away."""
+        while True:
+            try:
+                if self.client:
+                    return await self.ask(getattr(self.client, method), id), False
+            except docker.errors.DockerException as error:
+                return None, isinstance(error, docker.errors.NotFound)
+            except OSError:
+                pass
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def _labels(self, found: dict[str, Any] | None, attributes: dict[str, str]) -> dict[str, str]:
         """An event carries its container's labels among its attributes."""
         labels = found["Config"].get("Labels") or {} if found else attributes
-        inherited = None
-        if read_labels(labels) and self.client:
-            with suppress(*engine.ERRORS):
-                image = found["Image"] if found else attributes.get("image")
-                config = (await self.ask(self.client.inspect_image, image)).get("Config")
-                inherited = (config or {}).get("Labels") or {}
-        return own_labels(labels, inherited)
+        if not read_labels(labels):
+            return {}
+        image, _ = await self._inspect(
+            "inspect_image", found["Image"] if found else attributes.get("image", "")
+        )
+        return own_labels(labels, image and ((image.get("Config") or {}).get("Labels") or {}))
 
     def _eligible(self, container: Container) -> bool:
         if container.dormant or container.id == self._own_id or not container.name:
