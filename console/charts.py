@@ -37,6 +37,13 @@ class Chart:
     markers: Sequence[Marker] = ()
     # Where a click on a bucket leads. `{from}` and `{to}` become its bounds.
     link: str = ""
+    zooms_on_click: bool = False
+    # A live view adds to the bars only what happened after this time.
+    counted_until: float | None = None
+    # For buckets that are UTC days, which would straddle two of the reader's.
+    utc: bool = False
+    # False for samples at uneven times, among which only a None is a gap.
+    bucketed: bool = True
 
     @property
     def shown(self) -> list[Series]:
@@ -47,13 +54,16 @@ class Chart:
         known = sorted({time for series in shown for time in series.values})
         # One empty bucket breaks a line. The slack allows for days of 25 hours.
         gaps = [before + self.step for before, after in pairwise(known) if after - before > self.step * 1.5]
-        times = sorted(known + gaps) or [self.start]
+        times = sorted(known + gaps if self.bucketed else known) or [self.start]
         return {
             "unit": self.unit,
             "start": self.start,
             "end": self.end,
             "step": self.step,
             "link": self.link,
+            "zoomsOnClick": self.zooms_on_click,
+            "countedUntil": self.counted_until,
+            "timeZone": "UTC" if self.utc else None,
             "times": times,
             "markers": [asdict(marker) for marker in self.markers],
             "series": [

@@ -1,4 +1,4 @@
-"""The sidebar and an app's tabs. A link is current on its own path and on those beneath it."""
+"""The sidebar and each section's tabs. A link is current on its own path and on those beneath it."""
 
 # Group: (label, URL name, icon)
 SIDEBAR = {
@@ -19,13 +19,23 @@ SIDEBAR = {
     ],
 }
 
-# Label: URL name. Each takes the app's id.
-APP_TABS = {
-    "Logs": "app",
-    "Metrics": "app-metrics",
-    "Traces": "app-traces",
-    "Instances": "app-instances",
-    "Log usage": "app-usage",
-    "Gateway": "app-gateway",
-    "Settings": "app-settings",
+# Section: {label: URL name}
+TABS = {
+    "App": {
+        "Logs": "app",
+        "Metrics": "app-metrics",
+        "Traces": "app-traces",
+        "Instances": "app-instances",
+        "Log usage": "app-usage",
+        "Gateway": "app-gateway",
+        "Settings": "app-settings",
+    },
+    "Alerts": {"Alerts": "alerts", "Rules": "alert-rules"},
+    "Settings": {
+        "Accounts": "settings",
+        "Plans": "plans",
+        "Prices": "prices",
+        "Operators": "operators",
+        "Audit log": "admin:core_auditentry_changelist",
+    },
 }

@@ -5,16 +5,18 @@ from functools import wraps
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.core.paginator import Page, Paginator
 from django.db import InterfaceError, OperationalError
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, JsonResponse
 from django.shortcuts import render
 from django.utils import timezone
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRefresh
 from redis import RedisError
+from rest_framework.exceptions import ValidationError
 
 from core import lookups
 from core.api.errors import as_api_error, error_headers
@@ -42,6 +44,11 @@ def actor_of(request: HttpRequest) -> Actor:
     return Actor("operator", request.user.get_username())
 
 
+def is_refresh(request: HttpRequest) -> bool:
+    """Whether a page that is already open asks for a part of itself."""
+    return "HX-Request" in request.headers
+
+
 def shows_errors(view: View) -> View:
     """Turns a refusal or an outage into a page."""
 
@@ -49,11 +56,14 @@ def shows_errors(view: View) -> View:
     def guarded(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
         try:
             return view(request, **arguments)
-        except (ApiError, OperationalError, InterfaceError, RedisError) as exception:
+        except (ApiError, ValidationError, OperationalError, InterfaceError, RedisError) as exception:
             error = as_api_error(exception)
         if request.method == "POST" and error.status in (400, 409, 422) and _referrer(request):
             messages.error(request, error.message)
             return back(request)
+        # The log view asks for this, and shows the message itself.
+        if "ndjson" in request.headers.get("Accept", ""):
+            return JsonResponse(error.envelope(), status=error.status, headers=error_headers(error))
         context = {"heading": HEADINGS.get(error.status, "That did not work"), "message": error.message}
         # The frame names the operator, which takes the database.
         template = "console/error.html" if error.status < 500 else "500.html"
@@ -72,7 +82,7 @@ def signed_in_page(view: View) -> View:
     @wraps(view)
     def page(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
         if not request.user.is_authenticated:
-            if "HX-Request" in request.headers:
+            if is_refresh(request):
                 return HttpResponseClientRefresh()
             return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
         with timezone.override(_zone(request)):
@@ -97,6 +107,11 @@ def operator_page(view: View) -> View:
 def back(request: HttpRequest) -> HttpResponse:
     """To the page that a form was posted from."""
     return HttpResponseRedirect(_referrer(request) or "/")
+
+
+def base_url(request: HttpRequest) -> str:
+    """Where clients reach this server."""
+    return settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")
 
 
 def find_app(id: str) -> App:

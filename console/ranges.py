@@ -36,6 +36,8 @@ class TimeRange:
 
 
 def seconds_in(preset: str) -> int:
+    if preset == "all":
+        return math.ceil(timezone.now().timestamp())
     return int(preset[:-1]) * SECONDS[preset[-1]]
 
 
@@ -49,7 +51,7 @@ def time_range(
             raise Invalid(f"`to` must be after `from`, by at most {choices[-1]}.", param="to")
         return TimeRange(start=start, end=end, preset="", choices=choices)
     preset = request.GET.get("range", "").strip().lower() or default
-    if preset not in choices:
+    if preset not in (*choices, default):
         raise Invalid(f"`range` must be one of {', '.join(choices)}.", param="range")
     end = math.ceil(timezone.now().timestamp())
     return TimeRange(start=end - seconds_in(preset), end=end, preset=preset, choices=choices)

@@ -1,24 +1,28 @@
 """`{% load console %}`: the filters and parts that pages are written with."""
 
+import shlex
 from datetime import UTC, datetime
 from html import unescape
 from typing import Any
+from urllib.parse import urlencode
 
 from django import template
-from django.conf import settings
 from django.core.paginator import Page
 from django.forms import BaseForm
 from django.template import RequestContext
+from django.template.defaultfilters import pluralize
 from django.template.loader import render_to_string
 from django.templatetags.static import static
 from django.urls import NoReverseMatch, reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
+from django.utils.safestring import mark_safe
 
-from console import navigation, units
+from console import navigation, pages, units
 from console.charts import Chart
 from console.ranges import TimeRange
-from core.models import App, Project
+from core.models import Project
+from telemetry.models import Figures
 
 register = template.Library()
 
@@ -54,6 +58,49 @@ def ago(value: datetime | float | str | None) -> str:
     span = " ".join(units.duration(abs(seconds)).split()[:2])
     text = "just now" if abs(seconds) < 5 else f"{span} ago" if seconds > 0 else f"in {span}"
     return format_html('<time datetime="{}" data-local="title">{}</time>', moment.isoformat(), text)
+
+
+@register.filter
+def age(moment: datetime | None) -> float | None:
+    return max(0, (timezone.now() - moment).total_seconds()) if moment else None
+
+
+@register.filter
+def of(used: str, limit: str) -> str:
+    """`768 MiB of 2 GiB`, or only the first where either is unknown."""
+    return used if units.UNKNOWN in (used, limit) else f"{used} of {limit}"
+
+
+@register.filter
+def prefixed(figure: str, words: str) -> str:
+    return "" if figure == units.UNKNOWN else f"{words} {figure}"
+
+
+@register.filter
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{pluralize(number)}"
+
+
+@register.filter
+def cpu_in_use(figures: Figures | None) -> str:
+    if not figures or figures.cpu_ratio is None:
+        return units.cores(figures and figures.cpu_cores)
+    return of(units.percent(figures.cpu_ratio), units.cores(figures.capacity_cores))
+
+
+@register.filter
+def memory_in_use(figures: Figures | None) -> str:
+    return (
+        of(units.size(figures.memory_bytes), units.size(figures.memory_limit_bytes))
+        if figures
+        else units.UNKNOWN
+    )
+
+
+@register.filter
+def shell(word: str) -> str:
+    """One word of a command that the reader will paste."""
+    return shlex.quote(word)
 
 
 @register.simple_tag
@@ -92,21 +139,31 @@ def meter(value: float | None, limit: float | None = 1) -> str:
     )
 
 
+@register.simple_tag
+def gauge(share: float | None) -> str:
+    """A meter for a table, where an unknown one keeps its column's figures in line."""
+    return meter(share) or mark_safe('<span class="meter unknown"></span>')
+
+
 @register.simple_tag(takes_context=True)
-def live(context: RequestContext, id: str, seconds: int = 5) -> str:
-    """Attributes for an element that keeps itself current, by fetching this page again."""
+def live(context: RequestContext, id: str, seconds: int = 5, soon: bool = False) -> str:
+    """Attributes for an element that keeps itself current, by fetching this page again.
+
+    `soon` is for one that has better figures when refreshed than a page can wait for.
+    """
     return format_html(
-        'id="{0}" data-live hx-get="{1}" hx-trigger="every {2}s" hx-select="#{0}" hx-swap="outerHTML" '
+        'id="{0}" data-live hx-get="{1}" hx-trigger="{3}every {2}s" hx-select="#{0}" hx-swap="outerHTML" '
         'hx-disinherit="*"',
         id,
         context.request.get_full_path(),
         seconds,
+        "load delay:300ms, " if soon and not pages.is_refresh(context.request) else "",
     )
 
 
 @register.simple_tag(takes_context=True)
 def base_url(context: RequestContext) -> str:
-    return settings.PUBLIC_URL or context.request.build_absolute_uri("/").rstrip("/")
+    return pages.base_url(context.request)
 
 
 @register.inclusion_tag("console/parts/stat.html")
@@ -144,7 +201,7 @@ def fields(form: BaseForm) -> dict[str, Any]:
 def range_picker(context: RequestContext, span: TimeRange, zoomable: bool = True) -> dict[str, Any]:
     """With a zoomable one on the page, dragging over a chart puts `from` and `to` in the URL."""
     query = context.request.GET.copy()
-    for name in ("from", "to", "page"):
+    for name in ("from", "to", "since", "until", "page"):
         query.pop(name, None)
     return {"span": span, "zoomable": zoomable, "query": query}
 
@@ -152,6 +209,24 @@ def range_picker(context: RequestContext, span: TimeRange, zoomable: bool = True
 @register.inclusion_tag("console/parts/pager.html", takes_context=True)
 def pager(context: RequestContext, page: Page) -> dict[str, Any]:
     return {"page": page, "query": context.request.GET}
+
+
+@register.simple_tag(takes_context=True)
+def sort_header(context: RequestContext, label: str, name: str, style: str = "") -> str:
+    """Names sort upwards, and figures downwards."""
+    query = context.request.GET.copy()
+    query.pop("page", None)
+    query["sort"] = name
+    direction = "ascending" if name == "name" else "descending"
+    state = format_html(' aria-sort="{}"', direction) if context.get("sort") == name else ""
+    return format_html('<th class="{}"{}><a href="?{}">{}</a></th>', style, state, query.urlencode(), label)
+
+
+@register.inclusion_tag("console/parts/select.html", takes_context=True)
+def select(context: RequestContext, name: str, blank: str, options: dict[str, str]) -> dict[str, Any]:
+    """A filter on one query parameter."""
+    chosen = pages.text_of(context.request, name).lower()
+    return {"name": name, "blank": blank, "options": options, "chosen": chosen}
 
 
 @register.inclusion_tag("console/parts/project_select.html", takes_context=True)
@@ -187,6 +262,33 @@ def sidebar(context: RequestContext) -> dict[str, list[dict[str, Any]]]:
     }
 
 
+@register.inclusion_tag("console/parts/tabs.html", takes_context=True)
+def tabs(context: RequestContext, section: str, *arguments: Any) -> dict[str, Any]:
+    named = navigation.TABS[section]
+    paths = {label: path for label, name in named.items() if (path := _path(name, *arguments))}
+    return {"section": section, "paths": paths, "here": context.request.path}
+
+
+@register.inclusion_tag("console/parts/action.html", takes_context=True)
+def action(context: RequestContext, label: str, name: str, *arguments: Any, **options: Any) -> dict[str, Any]:
+    """A button that posts to a URL name. Options: `confirm` (a question), `style`, and fields to send."""
+    return {
+        "allowed": pages.may_change(context.request),
+        "label": label,
+        "path": reverse(name, args=arguments),
+        "confirm": options.pop("confirm", ""),
+        "style": options.pop("style", "small"),
+        "fields": options,
+    }
+
+
 @register.simple_tag
-def app_tabs(app: App) -> dict[str, str]:
-    return {label: path for label, name in navigation.APP_TABS.items() if (path := _path(name, app.id))}
+def link(name: str, *arguments: Any, **query: Any) -> str:
+    """`{% url %}` with a query, from which empty values are left out."""
+    return reverse(name, args=arguments, query={key: value for key, value in query.items() if value})
+
+
+@register.simple_tag(takes_context=True)
+def link_here(context: RequestContext, **query: Any) -> str:
+    """This page, with no query but the one given."""
+    return f"{context.request.path}?{urlencode({key: value for key, value in query.items() if value})}"

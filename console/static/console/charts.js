@@ -5,8 +5,11 @@ import { element, localTime, onContent, revisit } from "./console.js";
 const PALETTE = ["teal", "violet", "blue", "amber", "pink", "green", "red", "grey"];
 const BINARY_STEPS = Array.from({ length: 51 }, (_, power) => 2 ** power);
 const WHOLE_STEPS = Array.from({ length: 15 }, (_, power) => [1, 2, 5].map((digit) => digit * 10 ** power)).flat();
+const DAY_STEPS = [1, 2, 3, 7, 14, 30, 90, 180, 365, 3650].map((days) => days * 86400);
+const SECOND_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, ...DAY_STEPS];
 // Pixels that the pointer must travel for a press to be a drag and not a click.
 const DRAG = 6;
+const MAX_BARS = 400;
 const plots = new Map();
 
 const digits = (value) => Number(value.toPrecision(3)).toLocaleString("en", { maximumFractionDigits: 6 });
@@ -25,11 +28,11 @@ const UNITS = {
 };
 
 const hour = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
-const day = (date) => date.toLocaleDateString(undefined, { month: "short", day: "numeric" });
+const day = (date, timeZone) => date.toLocaleDateString(undefined, { month: "short", day: "numeric", timeZone: timeZone ?? undefined });
 
-function tick(seconds, step) {
+function tick(seconds, step, timeZone) {
   const date = new Date(seconds * 1000);
-  if (step >= 86400 || date.getHours() + date.getMinutes() + date.getSeconds() === 0) return day(date);
+  if (step >= 86400 || date.getHours() + date.getMinutes() + date.getSeconds() === 0) return day(date, timeZone);
   return date.toLocaleTimeString(undefined, step < 60 ? { ...hour, second: "2-digit" } : hour);
 }
 
@@ -93,7 +96,7 @@ function drawMarkers(plot, markers) {
 /** Where the page has a time range, the server redraws it in finer buckets. Elsewhere the charts stretch. */
 function zoom(from, to) {
   if (document.querySelector("[data-zoomable]")) {
-    return revisit({ from: Math.floor(from), to: Math.ceil(to), range: null, page: null });
+    return revisit({ from: Math.floor(from), to: Math.ceil(to), range: null, since: null, until: null, page: null });
   }
   for (const [figure, plot] of plots) {
     figure.classList.add("zoomed");
@@ -101,10 +104,38 @@ function zoom(from, to) {
   }
 }
 
+const described = (figure) => (figure.chart ??= JSON.parse(figure.querySelector("script").textContent));
+
+/** Adds one to a bar for each [time, series index], and slides the chart on to hold the newest. */
+export function count(figure, events) {
+  const chart = described(figure);
+  for (const [time, index] of events) {
+    const bucket = chart.times[0] + Math.floor((time - chart.times[0]) / chart.step) * chart.step;
+    if (time <= chart.countedUntil || time > Date.now() / 1000 + 3600) continue;
+    if (bucket < chart.times[0]) continue;
+    const before = chart.times.findLastIndex((start) => start <= bucket + chart.step / 2);
+    const at = chart.times[before] > bucket - chart.step / 2 ? before : before + 1;
+    if (at !== before) {
+      chart.times.splice(at, 0, bucket);
+      for (const series of chart.series) series.values.splice(at, 0, 0);
+    }
+    chart.series[index].values[at] += 1;
+    chart.end = Math.max(chart.end, bucket + chart.step);
+  }
+  chart.start = Math.max(chart.start, chart.end - MAX_BARS * chart.step);
+  for (const list of [chart.times, ...chart.series.map((series) => series.values)]) list.splice(0, list.length - MAX_BARS);
+  figure.redrawing ??= setTimeout(() => {
+    figure.redrawing = null;
+    if (!figure.matches(":hover")) draw(figure);
+  }, 1000);
+}
+
 function draw(figure) {
   plots.get(figure)?.destroy();
   figure.classList.remove("zoomed");
-  const chart = JSON.parse(figure.querySelector("script").textContent);
+  const chart = described(figure);
+  // The charts of a timeline load apart, so they all take the range of its first.
+  const { start, end } = described(figure.closest(".timeline")?.querySelector(".chart") ?? figure);
   chart.series.forEach((series, i) => (series.color ??= series.kind === "limit" ? "red" : PALETTE[i % PALETTE.length]));
   const box = figure.querySelector(".chart-plot");
   const format = UNITS[chart.unit];
@@ -138,7 +169,7 @@ function draw(figure) {
     if (tip.hidden) return;
     const date = new Date((chart.times[index] ?? near[0].time) * 1000);
     const rows = chart.series.map((series) => key(series, series.values[index] == null ? "—" : format(series.values[index])));
-    tip.replaceChildren(element("span", "muted", chart.step >= 86400 ? day(date) : localTime(date)), ...rows, ...near.map((marker) => key(marker)));
+    tip.replaceChildren(element("span", "muted", chart.step >= 86400 ? day(date, chart.timeZone) : localTime(date)), ...rows, ...near.map((marker) => key(marker)));
     tip.style.left = `${left > plot.over.clientWidth / 2 ? left - tip.offsetWidth - 12 : left + 12}px`;
   }
 
@@ -149,14 +180,15 @@ function draw(figure) {
       width: box.clientWidth,
       height: box.clientHeight,
       padding: [8, 14, 0, 0],
+      tzDate: (seconds) => (chart.timeZone ? uPlot.tzDate(new Date(seconds * 1000), chart.timeZone) : new Date(seconds * 1000)),
       legend: { show: false },
       cursor: { y: false, sync: { key: "page" }, points: { show: false }, drag: { setScale: false, dist: DRAG }, bind: { dblclick: () => null } },
       scales: {
-        x: { range: (_, min, max) => (figure.matches(".zoomed") ? [min, max] : [chart.start, chart.end]) },
+        x: { range: (_, min, max) => (figure.matches(".zoomed") ? [min, max] : [start, end]) },
         y: { range: (_, __, highest) => [0, top(highest)] },
       },
       axes: [
-        { ...axis, size: 24, space: 80, grid: { show: false }, values: (_, ticks, __, ___, step) => ticks.map((at) => tick(at, step)) },
+        { ...axis, size: 24, space: 80, incrs: chart.step >= 86400 ? DAY_STEPS : SECOND_STEPS, grid: { show: false }, values: (_, ticks, __, ___, step) => ticks.map((at) => tick(at, step, chart.timeZone)) },
         { ...axis, size: 62, space: 28, grid: { stroke: resolve("line"), width: 1 }, incrs: { bytes: BINARY_STEPS, count: WHOLE_STEPS }[chart.unit], values: (_, ticks) => ticks.map(format) },
       ].map((options) => Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined))),
       series: [{}, ...drawn.map((series) => seriesOptions(series, chart))],
@@ -179,6 +211,8 @@ function draw(figure) {
         const [from, to] = [timeAt(down), timeAt(up)].sort((a, b) => a - b);
         for (const other of plots.values()) other.setSelect({ width: 0, height: 0 }, false);
         if (from < to) zoom(from, to);
+      } else if (chart.zoomsOnClick && index !== null) {
+        zoom(chart.times[index], chart.times[index] + chart.step);
       } else if (chart.link && index !== null) {
         const from = Math.floor(chart.times[index]);
         location.assign(chart.link.replace("{from}", from).replace("{to}", Math.ceil(from + chart.step)));
@@ -201,7 +235,8 @@ onContent((root) => {
     plot.destroy();
     plots.delete(figure);
   }
-  for (const figure of root.matches(".chart") ? [root] : root.querySelectorAll(".chart")) {
+  const scope = root.closest(".timeline") ?? root;
+  for (const figure of scope.matches(".chart") ? [scope] : scope.querySelectorAll(".chart")) {
     draw(figure);
     resizes.observe(figure.querySelector(".chart-plot"));
   }

@@ -48,7 +48,7 @@ async function copy(button) {
   if (!navigator.clipboard) return prompt("Copy this:", text);
   await navigator.clipboard.writeText(text);
   const use = button.querySelector("use");
-  const show = (icon) => use.setAttribute("href", use.getAttribute("href").replace(/#.*/, `#${icon}`));
+  const show = (icon) => use?.setAttribute("href", use.getAttribute("href").replace(/#.*/, `#${icon}`));
   show("check");
   button.classList.add("copied");
   setTimeout(() => (show("copy"), button.classList.remove("copied")), 1200);

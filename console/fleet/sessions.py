@@ -1,0 +1,86 @@
+"""The list of sessions."""
+
+import re
+from typing import Any
+
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from console.fleet.rows import PROVIDERS, REASONS, is_fresh, session_rows
+from console.pages import choice_of, chosen_project, is_refresh, operator_page, page_of, text_of
+from core.lookups import get_node
+from core.models import Allocation, Session
+from telemetry.models import Figures
+
+STATES = {"running": "Running", "sleeping": "Sleeping", "ended": "Ended", "unreadable": "Cannot be read"}
+FIGURE_SORTS = {"cpu": "cpu_cores", "memory": "memory_bytes"}
+SORTS = [*FIGURE_SORTS, "name", "created"]
+
+
+def _has(**fields: Any) -> Exists:
+    return Exists(Allocation.objects.filter(session=OuterRef("id"), **fields))
+
+
+def in_state(state: str) -> Q:
+    running = Q(_has(state=Allocation.State.RUNNING))
+    inconsistent = Q(figures__status=Figures.Status.INCONSISTENT)
+    return {
+        "running": running,
+        "sleeping": Q(_has(state=Allocation.State.SUSPENDED)),
+        "ended": Q(_has()) & ~Q(_has(ended_at=None)),
+        "unreadable": inconsistent | (running & Q(figures__reason__in=REASONS)),
+    }[state]
+
+
+def ordered(sessions: QuerySet[Session], sort: str) -> QuerySet[Session]:
+    """With no sort given, those that have not ended come first."""
+    first: list[Any] = []
+    if sort in FIGURE_SORTS:
+        first = [Case(When(is_fresh(), then=F(f"figures__{FIGURE_SORTS[sort]}"))).desc(nulls_last=True)]
+    elif sort == "name":
+        first = ["name"]
+    elif not sort:
+        first = [_has(ended_at=None).desc()]
+    return sessions.select_related("project").defer("metadata").order_by(*first, "-created_at", "-id")
+
+
+def _matching(text: str) -> Q:
+    named = Q(name__icontains=text)
+    if re.fullmatch("[0-9a-f-]{4,36}", text.lower()):
+        named |= Q(id__istartswith=text)
+    return named | Q(id__in=Allocation.objects.filter(native_id__startswith=text).values("session"))
+
+
+@operator_page
+def session_list(request: HttpRequest) -> HttpResponse:
+    project, sort = chosen_project(request), choice_of(request, "sort", SORTS)
+    node = get_node(id) if (id := text_of(request, "node")) else None
+    found = Session.objects.filter(project=project) if project else Session.objects.all()
+    if node:
+        found = found.filter(_has(node=node))
+    if state := choice_of(request, "state", STATES):
+        found = found.filter(in_state(state))
+    if provider := choice_of(request, "provider", PROVIDERS):
+        found = found.filter(_has(provider_type=provider))
+    if text := text_of(request, "q"):
+        found = found.filter(_matching(text))
+
+    page = page_of(request, ordered(found, sort))
+    rows = session_rows(page, live=is_refresh(request))
+    if field := FIGURE_SORTS.get(sort):
+        # The last sweep chose the page, but live figures may order it otherwise.
+        rows.sort(
+            key=lambda row: -1 if (value := getattr(row.now, field, None)) is None else value, reverse=True
+        )
+    context = {
+        "page": page,
+        "rows": rows,
+        "project": project,
+        "node": node,
+        "sort": sort,
+        "states": STATES,
+        "providers": PROVIDERS,
+        "filtered": bool(project or node or state or provider or text),
+    }
+    return render(request, "console/fleet/sessions.html", context)

@@ -1,0 +1,56 @@
+"""The one way in which the Console shows a form and acts on it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from core.errors import Conflict, Invalid
+
+
+def form_page(
+    request: HttpRequest,
+    form: forms.BaseForm,
+    save: Callable[[dict[str, Any]], HttpResponse],
+    template: str = "console/form.html",
+    **context: Any,
+) -> HttpResponse:
+    """`save` takes the cleaned data. What it refuses is shown on the form, with what was typed."""
+    if form.is_valid():
+        try:
+            return save(form.cleaned_data)
+        except (Conflict, Invalid) as error:
+            form.add_error(error.param if error.param in form.fields else None, error.message)
+    return render(request, template, {"form": form, **context}, status=400 if form.is_bound else 200)
+
+
+def posted(request: HttpRequest) -> Any:
+    """A form's data: None, which leaves it unbound, unless it was submitted."""
+    return request.POST if request.method == "POST" else None
+
+
+def done(request: HttpRequest, message: str, to: str, *arguments: Any) -> HttpResponse:
+    messages.success(request, message)
+    return redirect(to, *arguments)
+
+
+def show_secret(request: HttpRequest, **context: Any) -> HttpResponse:
+    """Answers the POST itself, because a redirect would mean storing the secret somewhere."""
+    return render(request, "console/secret.html", context, status=201)
+
+
+class NameToDelete(forms.Form):
+    name = forms.CharField(label="Type its name to confirm")
+
+    def __init__(self, data: Any, name: str) -> None:
+        super().__init__(data)
+        self.expected = name
+        self.fields["name"].widget.attrs["autocomplete"] = "off"
+
+    def clean_name(self) -> str:
+        if self.cleaned_data["name"] != self.expected:
+            raise forms.ValidationError(f"That is not “{self.expected}”.")
+        return self.expected
