@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -64,7 +65,7 @@ def apply(
         elif _is_discovered(sighting):
             compute = known[sighting.native_id] = scope.create(sighting)
             _update(compute, sighting)
-        verdicts.append(compute and _verdict(compute))
+        verdicts.append(_verdict(compute) if compute else None)
     if present is not None:
         scope.end_absent(set(present))
     return verdicts
@@ -75,7 +76,7 @@ class _Scope:
 
     def __init__(self, provider_type: str, node: Node | None) -> None:
         self.node = node
-        self.where = {"provider_type": provider_type, "node": node}
+        self.where: dict[str, Any] = {"provider_type": provider_type, "node": node}
         self.allocations = Allocation.objects.filter(**self.where).select_related("session")
         self.instances = Instance.objects.filter(**self.where).select_related("app")
 
@@ -188,7 +189,7 @@ def _storable(sighting: Sighting) -> Sighting:
 
 def _aliases(seen: Sequence[Sighting]) -> dict[str, str]:
     """The native id for each other way to name what was seen."""
-    aliases = {}
+    aliases: dict[str, str] = {}
     for sighting in seen:
         id = sighting.native_id
         if re.fullmatch("[0-9a-f]{64}", id):

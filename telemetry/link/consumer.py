@@ -156,4 +156,5 @@ class NodeConsumer(AsyncWebsocketConsumer):
             with suppress(RedisError, OSError):
                 pipeline = self.redis.pipeline(transaction=False)
                 pipeline.rpush(request.reply_to, msgspec.msgpack.encode(reply))
-                await pipeline.expire(request.reply_to, REPLY_KEPT_SECONDS).execute()
+                pipeline.expire(request.reply_to, REPLY_KEPT_SECONDS)
+                await pipeline.execute()

@@ -44,7 +44,7 @@ async def run(options: Options, key: str) -> None:
     watcher.on_engine.append(context.beat_now.set)
 
     # They stop in this order, and the link last, so that each can hand its last words to the next.
-    parts = {
+    parts: dict[str, Callable[[], Awaitable[None]]] = {
         "The gateway": partial(_serve, "telemetry.node.gateway", context),
         "Log shipping": partial(_serve, "telemetry.node.shipping", context),
         "Watching Docker": watcher.run,
