@@ -100,7 +100,8 @@ class ToolCall(models.Model):
         constraints = [models.UniqueConstraint(fields=["run", "external_id"], name="one_tool_call")]
         indexes = [
             models.Index(fields=["project", "user_id", "at", "id"], name="tool_call_user_time"),
-            models.Index(fields=["project", "at", "id"], name="tool_call_time"),
+            models.Index(fields=["project", "at", "id"], name="tool_call_project_time"),
+            models.Index(fields=["at", "id"], name="tool_call_time"),
         ]
 
 

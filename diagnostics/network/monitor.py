@@ -1,5 +1,6 @@
 """Each project's monitor is one row, changed under its lock, so every process sees the same one."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -27,6 +28,20 @@ def group(project_id: UUID) -> str:
 def current(project: Project) -> State:
     row = Monitor.objects.filter(project=project).first() if settings.NETWORK_MONITOR else None
     return msgspec.convert(row.state, State) if row else State(since=project.created_at)
+
+
+def all_states() -> dict[Project, State]:
+    rows = dict(Monitor.objects.values_list("project_id", "state")) if settings.NETWORK_MONITOR else {}
+    return {
+        project: msgspec.convert(rows.get(project.id) or {"since": project.created_at}, State)
+        for project in Project.objects.order_by("name")
+    }
+
+
+def status_counts() -> Counter[str]:
+    """How many projects have each status, among those that have had any news."""
+    statuses = Monitor.objects.values_list("state__health__status", flat=True)
+    return Counter(statuses if settings.NETWORK_MONITOR else [])
 
 
 def health(project: Project) -> dict[str, Any]:

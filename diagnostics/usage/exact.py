@@ -70,7 +70,7 @@ def _time(asked: dict[str, Any], name: str, zone: ZoneInfo) -> datetime | None:
     raise Invalid(f"{name}: Give an ISO 8601 date or time, such as 2026-10-01T00:00:00Z.", param=name)
 
 
-def usage_filter(project_id: UUID, asked: dict[str, Any]) -> totals.UsageFilter:
+def usage_filter(project_id: UUID | None, asked: dict[str, Any]) -> totals.UsageFilter:
     return totals.UsageFilter(
         project_id=project_id,
         since=asked["since"],

@@ -52,7 +52,8 @@ Groups = dict[tuple[Any, ...], Sums]
 
 @dataclass(frozen=True, kw_only=True)
 class UsageFilter:
-    project_id: UUID
+    # None is every project.
+    project_id: UUID | None
     since: datetime = EARLIEST
     until: datetime = LATEST
     # Whether the range is one of receipts' times, or of their runs' starts.
@@ -91,15 +92,15 @@ def summary(chosen: UsageFilter, zone: tzinfo) -> Breakdown:
     )
 
 
-def breakdown(chosen: UsageFilter, zone: tzinfo) -> Breakdown:
-    """By the calendar days of `zone`."""
+def breakdown(chosen: UsageFilter, zone: tzinfo | None) -> Breakdown:
+    """By the calendar days of `zone`, if one is given."""
     with _one_snapshot():
-        (quarters,) = group(chosen, [QuarterUsage], [bucket_sql("at", QuarterUsage)])
+        quarters = group(chosen, [QuarterUsage], [bucket_sql("at", QuarterUsage)])[0] if zone else {}
         (users,) = group(chosen, [DayUsage, QuarterUsage], ["provider", "model", "agent_id", "user_id"])
         sessions = by_session(chosen)
     return Breakdown(
         total=add(list(users.values())),
-        by_date=_by_date(quarters, zone),
+        by_date=_by_date(quarters, zone or UTC),
         by_model=_regroup(users, 0, 1),
         by_agent=_regroup(users, 2),
         by_user=_regroup(users, 3),
@@ -110,6 +111,13 @@ def breakdown(chosen: UsageFilter, zone: tzinfo) -> Breakdown:
 def by_session(chosen: UsageFilter) -> Groups:
     """Child runs included. Usage outside any session is under `(None,)`."""
     return _costliest_first(group(chosen, [SessionUsage], ["session_id"])[0])
+
+
+def over_time(chosen: UsageFilter, edges: Sequence[datetime], column: str) -> Groups:
+    """By the latest edge at or before each receipt, and by a column. Edges must be on quarter hours."""
+    array = ",".join(edge.isoformat() for edge in edges)
+    (found,) = group(chosen, [QuarterUsage], [f"width_bucket(at, '{{{array}}}'::timestamptz[])", column])
+    return {(edges[number - 1], value): sums for (number, value), sums in found.items()}
 
 
 def total(chosen: UsageFilter) -> Sums:
@@ -150,6 +158,9 @@ def group(chosen: UsageFilter, tables: Tables, *groupings: list[str]) -> list[Gr
     where = " AND ".join(
         [*(f"{name} = %s" for name in equal), f"{chosen.clock} >= %s", f"{chosen.clock} < %s"]
     )
+    if chosen.project_id is None:
+        # Every index begins with the project.
+        where += " AND project_id = ANY(ARRAY(SELECT id FROM core_project))"
     selects, values = [], []
     for table, since, until in cover(chosen.since, chosen.until, tables):
         selects.append(f"SELECT {columns} FROM {table._meta.db_table if table else RECEIPTS} WHERE {where}")
