@@ -12,7 +12,10 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "core.site.settings")
 django_application = get_asgi_application()
 
 # Each has `http_routes` and `websocket_routes`: what Channels serves for it, ahead of Django's views.
-routings = [import_module(name) for name in ("telemetry.link.routing", "diagnostics.routing")]
+routings = [
+    import_module(name)
+    for name in ("telemetry.link.routing", "telemetry.routing.feed", "diagnostics.routing")
+]
 http_routes = [route for routing in routings for route in routing.http_routes]
 websocket_routes = [route for routing in routings for route in routing.websocket_routes]
 

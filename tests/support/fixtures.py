@@ -12,7 +12,7 @@ from tests.support.stack import PASSWORD, Stack
 def stack(tmp_path_factory):
     """Shared by the whole run: a test makes its own project with `stack.member()`, and kills nothing."""
     gateway_port = free_port()
-    with Stack(tmp_path_factory.mktemp("stack")) as running:
+    with Stack(tmp_path_factory.mktemp("stack"), "--gateway-port", str(gateway_port)) as running:
         running.gateway_port = gateway_port
         yield running
 
