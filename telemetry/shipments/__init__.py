@@ -1,0 +1,1 @@
+"""Core's side of log shipping."""

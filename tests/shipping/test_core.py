@@ -1,0 +1,134 @@
+"""Core's side of a shipment."""
+
+import json
+import time
+import uuid
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from core import nodes, sessions
+from core.audit import SYSTEM
+from core.errors import Unavailable
+from core.models import Instance
+from telemetry.link import shipping
+from telemetry.node.shipping import position
+from telemetry.node.shipping.entries import Entry, Shipment, to_stamp
+from telemetry.shipments import absence
+
+SPOOL = uuid.uuid4()
+NOW = time.time_ns()
+
+
+@pytest.fixture
+def remote(install):
+    node, _ = nodes.create_node("remote", actor=SYSTEM)
+    node.last_seen_at = timezone.now()
+    node.save()
+    return node
+
+
+@pytest.fixture
+def instance(app, remote):
+    return Instance.objects.create(
+        app=app, node=remote, provider_type="docker", native_id="c1", name="api-1", version="v2"
+    )
+
+
+def entry(offset, source="docker:c1"):
+    line = json.dumps({"ts": to_stamp(NOW + offset), "message": f"line {offset}"})
+    saved = position.encode(position.Position.at(NOW + offset))
+    return Entry(source=source, offset=offset, lines=f"{line}\n".encode(), count=1, position=saved)
+
+
+def ship(node, *entries):
+    return shipping.ship(node, Shipment(SPOOL, list(entries)))
+
+
+def read(client, path="/v1/apps/api/logs"):
+    lines = map(json.loads, b"".join(client.get(path)).splitlines())
+    return [line for line in lines if not line.get("event", "").startswith(("instance.", "version."))]
+
+
+def test_a_shipment_sent_again_is_stored_once(member, remote, instance):
+    ship(remote, entry(1), entry(2))
+    ship(remote, entry(1), entry(2), entry(3))
+    found = [(line["message"], line["instance"], line["version"]) for line in read(member)]
+    assert found == [(f"line {number}", "api-1", "v2") for number in (1, 2, 3)]
+
+
+def test_a_refused_shipment_can_be_sent_again(member, remote, instance, settings):
+    allowed, settings.MIN_FREE_DISK_BYTES = settings.MIN_FREE_DISK_BYTES, 2**62
+    with pytest.raises(Unavailable):
+        ship(remote, entry(1))
+    settings.MIN_FREE_DISK_BYTES = allowed
+    ship(remote, entry(1))
+    assert [line["message"] for line in read(member)] == ["line 1"]
+
+
+def test_a_node_writes_only_to_its_own_computes_logs(member, app, instance):
+    other, _ = nodes.create_node("other", actor=SYSTEM)
+    assert ship(other, entry(1), entry(2, f"app:{app.id}")) == [f"app:{app.id}", "docker:c1"]
+    assert read(member) == []
+
+
+def test_a_node_limited_to_other_projects_writes_nothing(member, app, remote, instance):
+    remote.limited = True
+    assert len(ship(remote, entry(1), entry(2, f"app:{app.id}"))) == 2
+    assert read(member) == []
+
+
+def test_a_sessions_output_is_its_main_commands(member, app, session, remote):
+    sessions.register_allocation(
+        session, provider_type="docker", native_id="c1", state="running", node=remote
+    )
+    ship(remote, entry(1), Entry(source="docker:c1", offset=2, problem="It cannot be read."))
+    output = read(member, f"/v1/sandboxes/{session.id}/exec/exe-start/output")
+    assert ([line["message"] for line in output], read(member, "/v1/logs")) == (["line 1"], [])
+    assert session.allocations.get().log_problem == "It cannot be read."
+
+
+def test_a_gap_stands_in_the_lost_lines_place(member, remote, instance):
+    gap = Entry(source="docker:c1", offset=8, gap="buffer_full", count=7, since=NOW + 2, until=NOW + 8)
+    ship(remote, entry(1), gap, entry(9))
+    before, found, after = read(member)
+    assert (before["message"], after["message"]) == ("line 1", "line 9")
+    expected = {"event": "logs.gap", "lines": 7, "since": to_stamp(NOW + 2), "until": to_stamp(NOW + 8)}
+    assert found.items() >= (expected | {"reason": "buffer_full", "instance": "api-1"}).items()
+
+
+def test_a_removed_machine_leaves_a_gap_from_its_last_line(operator, member, remote, instance):
+    ship(remote, entry(1))
+    assert operator.delete(f"/core/v1/sandbox/nodes/{remote.id}").status_code < 300
+    gap = read(member)[-1]
+    assert (gap["reason"], gap["since"], gap["lines"]) == ("node_removed", to_stamp(NOW + 1), None)
+
+
+def test_a_machine_that_stays_away_leaves_one_gap(member, remote, instance):
+    absence.note_long_absences()
+    assert read(member) == []
+    remote.last_seen_at -= timedelta(minutes=11)
+    remote.save()
+    absence.note_long_absences()
+    absence.note_long_absences()
+    nodes.remove_node(remote, actor=SYSTEM)
+    assert [line["reason"] for line in read(member)] == ["node_offline"]
+
+
+def test_a_node_that_lost_its_state_is_told_its_positions(remote, instance):
+    ship(remote, entry(1), entry(2))
+    assert shipping.recall(remote, uuid.uuid4()) == {"docker:c1": entry(2).position}
+    assert shipping.recall(remote, SPOOL) == {}
+
+
+def test_logs_state_changes_when_the_machine_learns(member, app, remote, instance):
+    def state():
+        [found] = member.get("/v1/apps/api").json()["logs_state"]
+        return found["for_good"], found.get("reason"), found["since"][:19]
+
+    assert shipping.settings(remote, 0) == shipping.settings(remote, 30) == []
+    member.patch("/v1/apps/api", {"logs": {"keep": False, "output": False}})
+    assert state() == (True, None, "1970-01-01T00:00:00")
+    assert shipping.settings(remote, 60) == [app.id]
+    assert state() == (False, "setting", "1970-01-01T00:01:00")
