@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from telemetry.run import views
+
+urlpatterns = [
+    path("v1/sandboxes", views.OpenRunView.as_view()),
+    path("v1/sandboxes/<str:session_id>/end", views.EndRunView.as_view()),
+]
