@@ -37,14 +37,14 @@ def _volume(request: HttpRequest, log: Log) -> HttpResponse:
     asked_at, counted = time.time(), histogram(log, wanted, BARS)
     buckets = {datetime.fromisoformat(bucket["start"]).timestamp(): bucket for bucket in counted["buckets"]}
     chart = Chart(
-        title="Lines",
+        title="Log volume",
         unit="count",
         start=min(buckets),
         end=max(buckets) + counted["bucket_seconds"],
         step=counted["bucket_seconds"],
         series=[
             Series(
-                "Others", {at: one["lines"] - one["errors"] for at, one in buckets.items()}, "bars", "teal"
+                "Other lines", {at: one["lines"] - one["errors"] for at, one in buckets.items()}, "bars", "teal"
             ),
             Series("stderr and 5xx", {at: one["errors"] for at, one in buckets.items()}, "bars", "red"),
         ],
