@@ -27,8 +27,8 @@ def count_requests(requests: pa.Table) -> dict[store.Bucket, Figures]:
     status = requests["status"].fill_null(0).to_numpy()
     # Null becomes NaN.
     duration = requests["duration_ms"].cast(pa.float64()).to_numpy()
-    woke = _has_key(requests["details"], "wake")
-    made = _has_key(requests["attributes"], "instance_made_ms")
+    woke = _matches(requests["details"], r'"wake":\s*\{')
+    made = _matches(requests["attributes"], '"instance_made_ms":')
 
     starts = ended_ns // (store.MINUTE * 10**9) * store.MINUTE
     # Only hours are kept of an old file, and nothing of an older one.
@@ -47,10 +47,10 @@ def count_requests(requests: pa.Table) -> dict[store.Bucket, Figures]:
     return counted
 
 
-def _has_key(json: pa.ChunkedArray, key: str) -> np.ndarray:
+def _matches(json: pa.ChunkedArray, pattern: str) -> np.ndarray:
     if json.null_count == len(json):
         return np.zeros(len(json), bool)
-    return pc.match_substring(json, f'"{key}":').fill_null(False).to_numpy()
+    return pc.match_substring_regex(json, pattern).fill_null(False).to_numpy()
 
 
 def _figures(ended_ns: np.ndarray, status: np.ndarray, duration: np.ndarray) -> Figures:

@@ -1,3 +1,5 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from telemetry.metrics.views import MetricsView
+
+urlpatterns = [path("v1/apps/<str:app>/metrics", MetricsView.as_view())]

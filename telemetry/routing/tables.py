@@ -7,7 +7,7 @@ from uuid import UUID
 
 import msgspec
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet, prefetch_related_objects
 from django.utils.crypto import salted_hmac
 
 from core import live
@@ -108,29 +108,33 @@ def _entries() -> list[_Entry]:
     ]
 
 
-def _nodes() -> QuerySet[Node]:
-    return Node.objects.filter(removed_at=None).prefetch_related("projects")
+def _edge_routes(entries: list[_Entry]) -> list[Route]:
+    addresses = dict(Machine.objects.values_list("node_id", "address"))
+    machines = Node.objects.filter(id__in=addresses, removed_at=None).prefetch_related("projects")
+    nodes = list(machines.order_by("-is_local", "created_at"))
+    routes = [entry.route() for entry in entries]
+    for entry, route in zip(entries, routes, strict=True):
+        for node in nodes:
+            if (offer := entry.offer(node)) is not None:
+                route.machines.append(Hop(node.name, addresses[node.id], entry.token(node), offer))
+        route.machines.sort(key=lambda hop: hop.offer)
+    return routes
 
 
 def edge_table(edge: Node) -> Table:
     """`edge` is the node whose key the edge has. It learns of no project that the key may not serve."""
-    addresses = dict(Machine.objects.values_list("node_id", "address"))
-    nodes = list(_nodes().filter(id__in=[*addresses, edge.id]).order_by("-is_local", "created_at"))
-    edge = next((node for node in nodes if node.id == edge.id), edge)
-    routes = []
-    for entry in _entries():
-        if _may_serve(edge, entry.app):
-            route = entry.route()
-            for node in nodes:
-                if node.id in addresses and (offer := entry.offer(node)) is not None:
-                    route.machines.append(Hop(node.name, addresses[node.id], entry.token(node), offer))
-            route.machines.sort(key=lambda hop: hop.offer)
-            routes.append(route)
-    return _table(routes)
+    prefetch_related_objects([edge], "projects")
+    return _table(_edge_routes([entry for entry in _entries() if _may_serve(edge, entry.app)]))
+
+
+def route_of(app: App) -> Route | None:
+    """As an edge has it. None if the app cannot be reached."""
+    return next(iter(_edge_routes([entry for entry in _entries() if entry.app == app])), None)
 
 
 def machine_table(node: Node) -> Table:
-    node, routes = _nodes().get(id=node.id), []
+    prefetch_related_objects([node], "projects")
+    routes = []
     for entry in _entries():
         if entry.offer(node) is not None:
             route = entry.route()
