@@ -228,7 +228,9 @@ def _is_in_its_place(project: Project, node: Node | None, labels: dict[str, str]
 def _update(compute: Compute, sighting: Sighting) -> None:
     stored = evidence.load(compute.evidence)
     told = sighting.evidence or stored
-    if sighting.past and (told.started_at or 0) < (stored.started_at or 0):
+    # A node that restarts may tell again what is over.
+    outdated = sighting.past and (told.started_at or 0) < (stored.started_at or 0)
+    if outdated or (stored.removed and stored.end_witnessed):
         return
     _describe(compute, sighting)
     if told.started_at == stored.started_at or (told.started_at is None and sighting.state in ENDED):

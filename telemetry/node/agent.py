@@ -75,8 +75,6 @@ async def _keep_running(name: str, part: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
             return await part()
-        except ModuleNotFoundError:
-            return logger.exception("%s cannot run.", name)
         except Exception:
             logger.exception("%s failed, and starts again in %d s.", name, RESTART_SECONDS)
         await asyncio.sleep(RESTART_SECONDS)

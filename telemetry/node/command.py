@@ -74,6 +74,9 @@ def node(
     if not (key and key.isascii() and key.isprintable()):
         raise click.ClickException("Set SANDSCOPE_NODE_KEY to the key that you got when you added this node.")
     logging.basicConfig(format="%(asctime)s %(levelname)s node: %(message)s")
+    if state_dir is None:
+        # Whoever starts a node by hand wants to know that it worked. `up` says so for its own.
+        logging.getLogger("telemetry.node.link").setLevel(logging.INFO)
     try:
         # What one node has spooled and been told means nothing to another.
         own_name = hashlib.sha256(key.encode()).hexdigest()[:12]

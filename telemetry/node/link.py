@@ -72,7 +72,7 @@ class Link:
                         )
                 except (aiohttp.ClientError, OSError) as error:
                     if clock() - lost_at > QUIET_SECONDS:
-                        self._complain(f"Cannot reach Core at {self.core_url}: {error or 'timed out'}.")
+                        self._complain(f"Cannot reach Core at {self.core_url}: {str(error) or 'timed out'}.")
                 else:
                     opened_at = clock()
                     async with socket:

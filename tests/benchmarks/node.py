@@ -46,9 +46,7 @@ def measure(stack, names, seconds):
     share = (sum(node.cpu_times()[:2]) - before) / (time.monotonic() - began)
     memory = node.memory_full_info()
     print(f"Node, {len(names)} containers, {seconds} s: {share:.2%} of a core (target: under 1%)")
-    print(
-        f"Node memory: {memory.rss / 1e6:.0f} MB resident, {memory.pss / 1e6:.0f} MB PSS (target: under 100 MB)"
-    )
+    print(f"Node memory: {memory.rss / 1e6:.0f} MB RSS, {memory.pss / 1e6:.0f} MB PSS (target: under 100)")
 
     ours = median_seconds(page, 21)
     command = ["docker", "stats", "--no-stream", *names[:size]]

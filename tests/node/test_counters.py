@@ -99,6 +99,14 @@ def test_the_stats_api_gives_the_same_memory(name):
     assert cgroups.from_stats({"memory_stats": memory}).memory_bytes == GB // 10
 
 
+def test_a_repeated_sample_keeps_its_time(lay_out):
+    watched, times = gauge(), []
+    for stamp in ("10:00:00", "10:00:00", "10:00:01"):
+        watched.take_stats({"read": stamp})
+        times.append(watched.read_at_ns)
+    assert times[0] == times[1] < times[2]
+
+
 def test_empty_stats_are_unknown_not_zero():
     empty = cgroups.from_stats({"cpu_stats": {"cpu_usage": {"total_usage": 0}}, "memory_stats": {}})
     assert (empty.cpu_seconds, empty.memory_bytes) == (None, None)

@@ -191,6 +191,13 @@ def test_each_end_is_recorded_once_with_its_evidence_first(node, changes):
     assert changes == [running, ("cleanup_pending", 1), running, ("cleanup_pending", 2), running]
 
 
+def test_a_witnessed_removal_is_final(node, changes):
+    box, now = Box(node), time.time()
+    for started_at in (now, now + 0.01):
+        box.seen("removed", evidence=Evidence(started_at=started_at, removed=True, end_witnessed=True))
+    assert [state for state, _ in changes] == ["running", "released"]
+
+
 def test_a_late_report_keeps_the_time_of_the_end_by_cores_clock(node):
     node.clock_skew_seconds = 900
     box = Box(node)

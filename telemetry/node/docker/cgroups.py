@@ -69,24 +69,32 @@ class Cgroup:
 def locate(container_id: str, pid: int, parent: str = "") -> Cgroup | None:
     """None where the files cannot be seen, as with Docker Desktop or an engine on another machine."""
     v2 = (ROOT / "cgroup.controllers").exists()
-    for path in _candidates(container_id, pid, parent):
-        folders = [str(ROOT / ("" if v2 else name) / path) for name in ("memory", "cpu", "cpuacct")]
-        cgroup = Cgroup(v2, *folders)
+    own = _own_paths(container_id, pid)
+    for path in [*own.values(), *_usual_paths(container_id, parent)]:
+        mounts = ("", "", "") if v2 else ("memory", "cpu", "cpuacct")
+        cgroup = Cgroup(v2, *(str(ROOT / mount / own.get(mount, path)) for mount in mounts))
         with suppress(OSError):
             cgroup.cpu_counters()
             return cgroup
     return None
 
 
-def _candidates(container_id: str, pid: int, parent: str) -> Iterator[str]:
-    """Each names the container, so a pid from another namespace cannot lead to a stranger's figures."""
+def _own_paths(container_id: str, pid: int) -> dict[str, str]:
+    """By controller. Each names the container, so a pid from another namespace leads nowhere."""
+    paths: dict[str, str] = {}
     with suppress(OSError):
         for line in (PROC / str(pid) / "cgroup").read_text(errors="replace").splitlines():
-            parts = PurePosixPath(line.split(":", 2)[2]).parts[1:]
+            _, controllers, path = line.split(":", 2)
+            parts = PurePosixPath(path).parts[1:]
             # An init system in the container moves itself to a cgroup further down.
             depth = next((depth for depth, part in enumerate(parts, 1) if container_id in part), 0)
             if depth and ".." not in parts:
-                yield "/".join(parts[:depth])
+                paths |= dict.fromkeys(controllers.split(","), "/".join(parts[:depth]))
+    return paths
+
+
+def _usual_paths(container_id: str, parent: str) -> Iterator[str]:
+    """Those of the cgroupfs driver, the systemd driver, and rootless Docker."""
     yield f"{parent.strip('/') or 'docker'}/{container_id}"
     scope, uid = f"docker-{container_id}.scope", os.getuid()
     yield f"{_slice_path(parent or 'system.slice')}/{scope}"

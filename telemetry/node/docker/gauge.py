@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from typing import Any
 
 from core.evidence import Evidence
 from telemetry.node.docker import cgroups
@@ -23,16 +24,28 @@ class Gauge:
         self._high_water: int | None = 0 if young else None
         self._usage = self._inactive = 0
         self._memory_bytes: int | None = None
+        self._stamp: str | None = None
+        # When `last` was new, by this machine's clock.
+        self.read_at_ns = 0
 
     def read(self) -> Counters:
         """Raises OSError when the cgroup is gone."""
         assert self.cgroup
-        self.last = self.cgroup.cpu_counters()
+        self.last, self.read_at_ns = self.cgroup.cpu_counters(), time.time_ns()
         # Rootless Docker may have been given no memory controller.
         with suppress(FileNotFoundError):
             self._read_memory(always=True)
             self.last.memory_bytes = self._memory_bytes
         return self.last
+
+    def take_stats(self, stats: dict[str, Any]) -> Counters:
+        """An engine that repeats a sample has nothing new, and Core must be able to see that."""
+        counters = cgroups.from_stats(stats)
+        if counters.cpu_seconds is not None:
+            self.last = counters
+        if self._stamp is None or stats.get("read") != self._stamp:
+            self._stamp, self.read_at_ns = stats.get("read"), time.time_ns()
+        return counters
 
     def poll(self, *, throttling: bool) -> bool:
         """Whether there was still a cgroup to read."""

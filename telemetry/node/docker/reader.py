@@ -1,7 +1,6 @@
 """Readings of containers."""
 
 import asyncio
-import time
 
 import docker.errors
 import msgspec
@@ -59,7 +58,7 @@ class DockerReader:
             return "runtime_not_running"
         if counters is None or (counters.cpu_seconds is None and counters.memory_bytes is None):
             return "sample_unavailable"
-        now = time.time_ns()
+        now = gauge.read_at_ns
         return Reading(
             **msgspec.structs.asdict(counters),
             # An engine in a virtual machine has a clock of its own.
@@ -78,7 +77,4 @@ class DockerReader:
             # Otherwise Docker waits a second for a figure that we do not use.
             one_shot = version_gte(client.api_version, "1.41") or None
             stats = await self._watcher.ask(client.stats, container.id, stream=False, one_shot=one_shot)
-        counters = cgroups.from_stats(stats)
-        if counters.cpu_seconds is not None:
-            gauge.last = counters
-        return counters
+        return gauge.take_stats(stats)

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 # A full report mends whatever a lost `recheck` left wrong.
 FULL_REPORT_SECONDS = 60
 RETRY_SECONDS = 2
+REFUSED_RETRY_SECONDS = 10
 CONTAINERS_PER_REPORT = 100
 # Docker's `stop` and `oom` events can trail `die`, and they are what tells one cause from another.
 END_SETTLES_SECONDS = 0.5
@@ -96,11 +97,23 @@ class Reporter:
             part = [id for id in ids[start : start + CONTAINERS_PER_REPORT] if self._due.get(id, 0) <= now]
             for id in part:
                 self._due.pop(id, None)
-            await self._send([containers[id] for id in part if id in containers])
+            await self._send_what_is_taken([containers[id] for id in part if id in containers])
         if full and self._watcher.listed.is_set():
             await self._link.call(
                 "discover", Report(provider_type="docker", sightings=[], present=self._watcher.present)
             )
+
+    async def _send_what_is_taken(self, containers: list[Container]) -> None:
+        """One container that Core cannot store must not hold up the others."""
+        try:
+            await self._send(containers)
+        except Refused as error:
+            for container in containers:
+                if len(containers) > 1:
+                    await self._send_what_is_taken([container])
+                else:
+                    logger.warning("Core did not take the report of %s: %s", container.name, error)
+                    self._due[container.id] = time.monotonic() + REFUSED_RETRY_SECONDS
 
     async def _send(self, containers: list[Container]) -> None:
         seen = [container.sightings() for container in containers]
