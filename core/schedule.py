@@ -1,9 +1,13 @@
+import json
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from celery.beat import Scheduler
+from celery.signals import before_task_publish
 
+from core import live
 from core.site.celery import app
 
 
@@ -29,3 +33,15 @@ class PromptScheduler(Scheduler):
         self.merge_inplace(self.app.conf.beat_schedule)
         for entry in self.schedule.values():
             entry.last_run_at = self.app.now() - timedelta(seconds=entry.options["expires"])
+
+
+@before_task_publish.connect
+def _stamp(headers: dict[str, Any], **_: Any) -> None:
+    headers["sent_at"] = time.time()
+
+
+def waiting_tasks() -> tuple[int, float]:
+    """How many tasks wait for a worker, and for how many seconds the oldest has."""
+    queue = app.conf.task_default_queue
+    count, oldest = live.redis().pipeline().llen(queue).lindex(queue, -1).execute()
+    return count, max(time.time() - json.loads(oldest)["headers"]["sent_at"], 0) if oldest else 0

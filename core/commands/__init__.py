@@ -18,6 +18,7 @@ COMMANDS = {
     "reset-password": "core.commands.maintenance:reset_password",
     "backup": "core.commands.maintenance:backup",
     "restore": "core.commands.maintenance:restore",
+    "doctor": "console.system.doctor:doctor",
     "manage": "core.commands.maintenance:manage",
 }
 

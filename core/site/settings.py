@@ -8,7 +8,7 @@ from pathlib import Path
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
-from core.home import Home
+from core.home import Home, new_key
 
 env = environ.Env()
 HOME = Home.from_environment()
@@ -16,6 +16,8 @@ VERSION = version("sandscope")
 
 SECRET_KEY = HOME.secret("secret_key", lambda: secrets.token_urlsafe(48))
 CORE_KEY = HOME.core_key
+# Reads /metrics and nothing else, so that a scraper need not hold the Core key.
+METRICS_KEY = HOME.secret("metrics_key", lambda: new_key("core"))
 # Fernet keys. The first encrypts, and any of them decrypts.
 ENCRYPTION_KEYS = (
     HOME.secret("encryption_keys", lambda: base64.urlsafe_b64encode(secrets.token_bytes(32)).decode())

@@ -15,6 +15,7 @@ urlpatterns = [
     path("", include("telemetry.urls")),
     path("", include("logs.urls")),
     path("", include("core.urls")),
+    path("", include("console.system.urls")),
     path("", include("console.urls")),
     path("admin/", admin.site.urls),
 ]
