@@ -133,18 +133,20 @@ class Admission:
     def cut(self) -> None:
         """After masking, so that no cut leaves half a secret that matches nothing."""
         longest = self._each("max_line_bytes")
+        objects = np.maximum(longest, MAX_NAME_BYTES)
+        limits = {"message": longest, "path": longest, "attributes": objects, "details": objects}
+        limits |= dict.fromkeys(_NAMES, np.minimum(objects, MAX_NAME_BYTES))
         marked = {}
-        for name in (*_FREE_TEXT, *_NAMES):
+        for name, limit in limits.items():
             column = self.parsed.lines[name]
             if schema.is_empty(column):
                 continue
-            over = schema.lengths(column) > (longest if name in _FREE_TEXT else MAX_NAME_BYTES)
+            over = schema.lengths(column) > limit
             if not over.any():
                 continue
             shorter = {}
             for row in np.flatnonzero(over).tolist():
-                limit = int(longest[row]) if name in _FREE_TEXT else MAX_NAME_BYTES
-                text = column[row].as_buffer()[:limit].to_pybytes().decode(errors="ignore")
+                text = column[row].as_buffer()[: int(limit[row])].to_pybytes().decode(errors="ignore")
                 is_json = name in ("attributes", "details")
                 shorter[row] = msgspec.json.encode({f"cut_{name}": text}).decode() if is_json else text
                 marked[row] = True

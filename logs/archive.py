@@ -5,13 +5,14 @@ import uuid
 from datetime import timedelta
 from pathlib import Path
 
-import pyarrow as pa
 from django.core.files.base import ContentFile
 from django.core.files.storage import FileSystemStorage, storages
+from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from core.errors import Unavailable
+from core.storage import may_delete_objects
 from logs.models import Block, StoredFile
 
 # A file that no block has named after this long belongs to a compaction that died.
@@ -36,14 +37,14 @@ def put(data: bytes) -> str:
     return name
 
 
-def open_file(name: str) -> pa.NativeFile:
-    """Raises FileNotFoundError if it has been removed."""
+def open_file(name: str) -> str | bytes:
+    """Its path if it is on this machine, else its bytes. Raises FileNotFoundError if it has been removed."""
     storage = storages["default"]
     if isinstance(storage, FileSystemStorage):
-        return pa.OSFile(storage.path(name))
+        return storage.path(name)
     try:
         with storage.open(name) as file:
-            return pa.BufferReader(file.read())
+            return file.read()
     except FileNotFoundError:
         raise
     except Exception as error:
@@ -55,5 +56,9 @@ def sweep() -> None:
     settled = Q(attached=True) | Q(created_at__lt=timezone.now() - ABANDONED_AFTER)
     unused = StoredFile.objects.filter(settled, ~Exists(Block.objects.filter(file=OuterRef("name"))))
     for file in unused:
-        storages["default"].delete(file.name)
-        file.delete()
+        with transaction.atomic():
+            if not may_delete_objects():
+                return
+            # The row's lock settles a race with a compaction that is about to attach this file.
+            if StoredFile.objects.filter(name=file.name, attached=file.attached).delete()[0]:
+                storages["default"].delete(file.name)

@@ -13,7 +13,7 @@ MAX_BYTES = 32 * 2**20
 MAX_LINES = 500_000
 
 
-def read_lines(request: Any) -> bytes:
+def read_body(request: Any) -> bytes:
     body = request.read(MAX_BYTES + 1)
     encoding = request.headers.get("Content-Encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
@@ -23,8 +23,15 @@ def read_lines(request: Any) -> bytes:
             body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BYTES + 1)
         except (OSError, EOFError, zlib.error):
             raise Invalid("The body is not whole, valid gzip.") from None
-    if len(body) > MAX_BYTES or (len(body) > 2 * MAX_LINES and body.count(b"\n") > MAX_LINES):
-        raise TooLarge(f"Send at most {MAX_BYTES // 2**20} MiB, after gzip is undone, and {MAX_LINES} lines.")
+    if len(body) > MAX_BYTES:
+        raise TooLarge(f"The body is over {MAX_BYTES // 2**20} MiB, once gzip is undone. Send it in parts.")
+    return body
+
+
+def read_lines(request: Any) -> bytes:
+    body = read_body(request)
+    if len(body) > 2 * MAX_LINES and body.count(b"\n") > MAX_LINES:
+        raise TooLarge(f"The body has over {MAX_LINES:,} lines. Send it in parts.")
     if body.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         raise Invalid("The body is in UTF-16. Send it in UTF-8.")
     return body

@@ -23,8 +23,7 @@ from core.models import Key
 from logs import followers, scan
 from logs.cursors import Cursor
 from logs.filters import LogFilter
-from logs.ingest import WAKE_GROUP
-from logs.models import Log
+from logs.models import WAKE_GROUP, Log
 from logs.query import Reading
 from logs.rendering import Chunk
 
@@ -69,7 +68,7 @@ class Follower:
             self.woken.set()
 
 
-def _read(cursor: Cursor, wanted: LogFilter, as_events: bool, limit: int) -> Step:
+def read_step(cursor: Cursor, wanted: LogFilter, as_events: bool, limit: int) -> Step:
     reading = Reading(cursor.log, wanted)
     render = Chunk.events if as_events else Chunk.ndjson
     data, lines = b"", 0
@@ -115,7 +114,7 @@ class _Hub:
         asked = (follower.cursor, follower.wanted, follower.as_events, min(follower.limit, STEP_LINES))
         if asked not in self.reads:
             self.reads[asked] = asyncio.create_task(
-                live.in_database(_read, *asked), context=contextvars.Context()
+                live.in_database(read_step, *asked), context=contextvars.Context()
             )
             self.reads[asked].add_done_callback(lambda _: self.reads.pop(asked))
         return await asyncio.shield(self.reads[asked])

@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from datetime import timedelta
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -13,23 +12,19 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 from django.db import transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from core import live
-from core.errors import Conflict
+from core.errors import Conflict, Unavailable
 from core.models import App
 from logs import catalog, disk, parsing, sql
 from logs.admission import REQUEST, Admission
-from logs.models import Log, Receipt, Usage
+from logs.models import RECEIPT_LIFE, WAKE_GROUP, Log, Receipt, Usage
 from logs.parsing import Source
-from logs.policy import Policy, policies
+from logs.policy import Policy, policies, review_account
 from logs.signals import keeping_changed, lines_stored, requests_seen
 from logs.writing import Write
 
-# The channel group on which web processes hear of new lines and revoked keys.
-WAKE_GROUP = "logs"
-RECEIPT_LIFE = timedelta(hours=24)
 # An answer counts every bad line, and names this many.
 MAX_ERRORS = 100
 
@@ -105,8 +100,9 @@ def append_many(writes: Sequence[tuple[Log | int, Source]], *, from_node: bool =
         if requests:
             requests_seen.send(Log, requests=requests)
         _use_allowances(kept_bytes)
-        _announce_keeping(list(known.values()))
-        _store(write, known)
+        announce_keeping(list(known.values()))
+        if _store(write, known) < len({row.log for row in write.rows}):
+            raise Unavailable("A log was deleted or moved during this write. Try again.")
         for log_id, labels in admission.open_keys.items():
             Log.objects.filter(id=log_id).update(open_keys=labels)
     return outcomes
@@ -120,19 +116,6 @@ def platform_line(owner: App | Log, event: str, **fields: Any) -> None:
         write = Write(time.time_ns())
         _add_platform_line(write, log.id, known[log.id].for_good, event, fields)
         _store(write, known)
-
-
-def review_keeping(logs: Q) -> None:
-    """Makes these logs say so, if their lines have stopped or started being kept for good."""
-    for policy in policies(Log.objects.filter(logs).values_list("id", flat=True)).values():
-        if policy.reason != policy.announced_reason:
-            with transaction.atomic(savepoint=False):
-                _announce_keeping([policy])
-
-
-def review_account(account_id: UUID) -> None:
-    """A command's log says nothing until it is next written to, since most never are."""
-    review_keeping(Q(app__project__account_id=account_id))
 
 
 def _requests(admission: Admission) -> pa.Table | None:
@@ -178,7 +161,8 @@ def _use_allowances(kept_bytes: Counter[tuple[UUID, int]]) -> None:
             transaction.on_commit(partial(review_account, account), robust=True)
 
 
-def _announce_keeping(rules: list[Policy]) -> None:
+def announce_keeping(rules: list[Policy]) -> None:
+    """Writes `logs.keep_off` or `logs.keep_on` where that has changed. Call it in a transaction."""
     changed = sorted(policy for policy in rules if policy.reason != policy.announced_reason)
     if not changed:
         return
@@ -206,7 +190,9 @@ def _add_platform_line(write: Write, log_id: int, kept: bool, event: str, fields
     write.add(parsed.lines, parsed.sources, np.zeros(1, np.int64), [(log_id, kept)])
 
 
-def _store(write: Write, known: dict[int, Policy]) -> None:
+def _store(write: Write, known: dict[int, Policy]) -> int:
+    """Returns how many logs got lines."""
     if heads := write.store():
         live.publish(WAKE_GROUP, {"type": "lines", "logs": list(heads), "heads": list(heads.values())})
         lines_stored.send(Log, heads=heads, projects={known[id].project_id for id in heads})
+    return len(heads)

@@ -1,11 +1,16 @@
 """Times in `BigIntegerField`s are nanoseconds since 1970, as in the lines themselves."""
 
 import secrets
+from datetime import timedelta
 
 from django.db import models
 from django.utils import timezone
 
 from core.models import Account, App, Session
+
+# The channel group on which web processes hear of new lines and revoked keys.
+WAKE_GROUP = "logs"
+RECEIPT_LIFE = timedelta(hours=24)
 
 
 def new_log_id() -> int:
@@ -151,5 +156,7 @@ class Trim(models.Model):
 
     log = models.ForeignKey(Log, models.CASCADE)
     instance = models.CharField(max_length=255)
+    # The log's head at the time. A later instance may have the same name.
+    through = models.BigIntegerField(default=0)
     keep_bytes = models.BigIntegerField()
     created_at = models.DateTimeField(default=timezone.now)

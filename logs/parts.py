@@ -139,7 +139,7 @@ class Reader:
         """In no particular order. Raises `Moved`."""
         fresh = sorted(part for part in parts if part.group == BATCH)
         missing = [part.id for part in fresh if part.data is None]
-        data = dict(_fetch("logs_batch", missing)) if missing else {}
+        data = dict(fetch("logs_batch", missing)) if missing else {}
         tables = []
         for _, same in groupby(fresh, lambda part: (part.log, part.kept)):
             run = list(same)
@@ -160,7 +160,7 @@ class Reader:
         if part.id not in self._files:
             if len(self._files) >= _OPEN_FILES:
                 del self._files[next(iter(self._files))]
-            self._files[part.id] = blocks.open_file(_source(part))
+            self._files[part.id] = blocks.open_file(block_source(part.id, part.file))
         return self._files[part.id]
 
     def _matching(
@@ -207,19 +207,20 @@ class Reader:
         return table.append_column("log", pa.array(np.full(count, window.log)))
 
 
-def _fetch(table: str, ids: list[int]) -> list[tuple[Any, ...]]:
+def fetch(table: str, ids: list[int]) -> list[tuple[Any, ...]]:
     found = sql.rows(f"SELECT id, data FROM {table} WHERE id = ANY(%(ids)s::bigint[])", {"ids": ids})
     if len(found) < len(ids) or not all(data for _, data in found):
         raise Moved
     return found
 
 
-def _source(part: Part) -> pa.NativeFile:
-    if not part.file:
-        return pa.BufferReader(_fetch("logs_block", [part.id])[0][1])
+def block_source(id: int, file: str) -> pa.NativeFile:
+    if not file:
+        return pa.BufferReader(fetch("logs_block", [id])[0][1])
     try:
-        return archive.open_file(part.file)
+        found = archive.open_file(file)
+        return pa.OSFile(found) if isinstance(found, str) else pa.BufferReader(found)
     except FileNotFoundError:
-        if sql.rows("SELECT 1 FROM logs_block WHERE id = %(id)s", {"id": part.id}):
-            raise Unavailable(f"The block {part.file} is missing from long-term storage.") from None
+        if sql.rows("SELECT 1 FROM logs_block WHERE id = %(id)s", {"id": id}):
+            raise Unavailable(f"The block {file} is missing from long-term storage.") from None
         raise Moved from None

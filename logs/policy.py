@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from uuid import UUID
 
+from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from core import billing
 from core.models import Account, App, Charge
 from logs import catalog, sql
-from logs.models import Allowance
+from logs.models import Allowance, Log
 
 SETTING = "setting"
 OVER_PLAN = "over_plan"
@@ -70,3 +72,18 @@ def over_plan(account: Account) -> bool:
         if (used.bytes if used else 0) >= daily:
             return True
     return billing.exhausted(account, Charge.Item.LOGS)
+
+
+def review(logs: Q) -> None:
+    """Makes these logs say so, if their lines have stopped or started being kept for good."""
+    found = policies(Log.objects.filter(logs).values_list("id", flat=True)).values()
+    if changed := [policy for policy in found if policy.reason != policy.announced_reason]:
+        from logs import ingest
+
+        with transaction.atomic(savepoint=False):
+            ingest.announce_keeping(changed)
+
+
+def review_account(account_id: UUID) -> None:
+    """A command's log says nothing until it is next written to, since most never are."""
+    review(Q(app__project__account_id=account_id))

@@ -175,6 +175,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("instance", models.CharField(max_length=255)),
+                ("through", models.BigIntegerField(default=0)),
                 ("keep_bytes", models.BigIntegerField()),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("log", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="logs.log")),

@@ -117,7 +117,7 @@ def test_broken_text_is_repaired(member, raw, text):
 
 def test_a_long_line_is_cut_at_a_character(member):
     Plan.objects.update(max_line_bytes=100)
-    write(member, ["a" + "é" * 100, "short", {"message": "m", "big": "x" * 200}])
+    write(member, ["a" + "é" * 100, "short", {"message": "m", "big": "x" * 2000}])
     long, short, attributes = read(member)
     assert (long["message"], long["truncated"]) == ("a" + "é" * 49, True)
     assert "truncated" not in short

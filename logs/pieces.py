@@ -1,0 +1,142 @@
+"""Replaces some of a log's batches and blocks by one block, or by nothing.
+
+Compaction, deletion and retention all come through here. The work is done with no lock held, and the swap
+happens only if every input is still there. So none of them can bring back what another removed.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from django.db import transaction
+from django.db.models import F
+from django.db.models.functions import Greatest
+
+from logs import archive, batches, blocks, due, parts, schema, sql, times
+from logs.models import Batch, Block, Log, StoredFile
+from logs.windows import Window
+
+logger = logging.getLogger(__name__)
+
+# A block goes to long-term storage once it is this large in memory, or has had no new line for an hour.
+SEAL_BYTES = 4 * 2**20
+
+
+class Piece(NamedTuple):
+    first_seq: int
+    last_seq: int
+    log_id: int
+    id: int
+    lines: int
+    first_ts: int
+    last_ts: int
+    first_received: int
+    last_received: int
+    kept: bool
+    billed_bytes: int
+    raw_bytes: int
+    stored_bytes: int
+    # None for a batch.
+    file: str | None
+
+
+_COLUMNS = ", ".join(Piece._fields[:-1])
+ALL = f"(SELECT {_COLUMNS}, NULL AS file FROM logs_batch UNION ALL SELECT {_COLUMNS}, file FROM logs_block)"
+
+
+def of_log(log_id: int) -> list[Piece]:
+    found = sql.rows(f"SELECT * FROM {ALL} piece WHERE log_id = %(log)s", {"log": log_id})
+    return sorted(map(Piece._make, found))
+
+
+def rewrite(window: Window, run: Sequence[Piece], *, only_if_smaller: bool = False) -> bool:
+    """Makes one block of adjacent pieces, less deleted and expired lines. False if it came too late."""
+    try:
+        lines = _load(run)
+    except parts.Moved:
+        return False
+    kept, received = run[0].kept, schema.integers(lines["received"])
+    expired = received < window.expiry(kept)
+    gone = expired | parts.deleted(window.hidden, lines.column)
+    if only_if_smaller and not gone.any():
+        return True
+    printed = schema.lengths(lines["message"]) * schema.flags(pc.equal(lines["kind"], "output"))
+    billed = sum(piece.billed_bytes for piece in run)
+    unbilled = billed if gone.all() else min(billed, int(printed[gone].sum()))
+    now = time.time_ns()
+    ended = np.minimum(received[gone] + (now - window.expiry(kept)), now)
+    evicted = int(schema.integers(lines["seq"])[expired].max(initial=0))
+
+    block = None
+    if not gone.all():
+        block = blocks.encode(lines.filter(~gone) if gone.any() else lines)
+        block.log_id, block.kept, block.billed_bytes = window.log, kept, billed - unbilled
+        if kept and (block.raw_bytes >= SEAL_BYTES or block.last_received < now - due.SEAL_AFTER):
+            _seal(block)
+    moment = unbilled * (int(ended.mean()) // times.SECOND) if unbilled else 0
+    if _swap(run, block, unbilled, moment, evicted):
+        return True
+    if block and block.file:
+        # It may hold lines that the task which came first has deleted, so the next sweep takes it.
+        StoredFile.objects.filter(name=block.file).update(attached=True)
+    return False
+
+
+def drop(run: Sequence[Piece], *, evicted: bool, stay: int = times.LATEST) -> bool:
+    """Removes whole pieces of one log. None is billed for longer than `stay` after its receipt."""
+    now = time.time_ns()
+    moment = sum(
+        piece.billed_bytes
+        * (min((piece.first_received + piece.last_received) // 2 + stay, now) // times.SECOND)
+        for piece in run
+    )
+    last = max(piece.last_seq for piece in run) if evicted else 0
+    return _swap(run, None, sum(piece.billed_bytes for piece in run), moment, last)
+
+
+def _load(run: Sequence[Piece]) -> pa.Table:
+    tables = []
+    for fresh, same in groupby(run, lambda piece: piece.file is None):
+        group = list(same)
+        if fresh:
+            data = dict(parts.fetch("logs_batch", [piece.id for piece in group]))
+            tables.append(
+                batches.decode([(data[p.id], p.raw_bytes, p.first_seq, p.first_received) for p in group])
+            )
+            continue
+        for piece in group:
+            file = blocks.open_file(parts.block_source(piece.id, piece.file or ""))
+            tables.append(pa.table(blocks.read(file, range(file.num_row_groups), parts.ALL_COLUMNS)))
+    return pa.concat_tables(tables).combine_chunks()
+
+
+def _seal(block: Block) -> None:
+    try:
+        block.file, block.data = archive.put(bytes(block.data)), b""
+    except Exception as error:
+        logger.warning("Long-term storage failed (%s), so a block stays in PostgreSQL.", type(error).__name__)
+
+
+@transaction.atomic
+def _swap(run: Sequence[Piece], block: Block | None, unbilled: int, moment: int, evicted: int) -> bool:
+    log = Log.objects.filter(id=run[0].log_id)
+    # The update takes the log's lock.
+    log.update(
+        billed_bytes=F("billed_bytes") - unbilled,
+        billed_moment=F("billed_moment") - moment,
+        evicted_through=Greatest("evicted_through", evicted),
+    )
+    removed = Batch.objects.filter(id__in=[piece.id for piece in run if piece.file is None]).delete()[0]
+    removed += Block.objects.filter(id__in=[piece.id for piece in run if piece.file is not None]).delete()[0]
+    stored = not (block and block.file) or StoredFile.objects.filter(name=block.file).update(attached=True)
+    if removed < len(run) or not stored:
+        transaction.set_rollback(True)
+        return False
+    if block:
+        block.save(force_insert=True)
+    return True
