@@ -44,7 +44,10 @@ def _volume(request: HttpRequest, log: Log) -> HttpResponse:
         step=counted["bucket_seconds"],
         series=[
             Series(
-                "Other lines", {at: one["lines"] - one["errors"] for at, one in buckets.items()}, "bars", "teal"
+                "Other lines",
+                {at: one["lines"] - one["errors"] for at, one in buckets.items()},
+                "bars",
+                "teal",
             ),
             Series("stderr and 5xx", {at: one["errors"] for at, one in buckets.items()}, "bars", "red"),
         ],

@@ -20,7 +20,6 @@ STREAMS = {"stdout": "stdout", "stderr": "stderr"}
 # The filters behind "More filters": name, label and an example.
 MORE = [
     ("exclude", "Without the text", "health"),
-    ("contains", "With the text, in this case", "ERROR"),
     ("status", "Status", "500, 5xx or >=400"),
     ("method", "Method", "POST"),
     ("path", "Path", "/checkout"),
@@ -30,7 +29,7 @@ MORE = [
     ("version", "Version", ""),
     ("event", "Platform event", "instance.stopped"),
 ]
-FILTERS = ["icontains", "kind", "stream", *(name for name, _, _ in MORE)]
+FILTERS = ["icontains", "contains", "kind", "stream", *(name for name, _, _ in MORE)]
 SEARCHES = ("icontains", "contains", "exclude")
 
 
@@ -62,6 +61,10 @@ def selection(request: HttpRequest, ranges: Sequence[str] = RANGES) -> Selection
         # Spaces count in a search.
         if text := request.GET.get(name, "") if name in SEARCHES else text_of(request, name):
             query[name] = text
+    # The form has one search box, and a switch for letter case.
+    if text_of(request, "case") and "icontains" in query:
+        query["contains"] = query["icontains"]
+        del query["icontains"]
     span: Any = {"preset": "", "choices": ranges}
     if typed := {name: text for name in ("since", "until") if (text := text_of(request, name))}:
         # An age is fixed now, so that older lines and the histogram cover the same time.

@@ -1,6 +1,9 @@
 import pytest
 from django.contrib.auth.models import User
 from django.test import Client
+from playwright.sync_api import expect
+
+expect.set_options(timeout=30_000)
 
 
 def client_of(user):

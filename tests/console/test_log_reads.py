@@ -93,3 +93,11 @@ def test_usage_and_deletion(console, member, app, paths):
     assert console.post(f"/apps/{app.id}/delete-lines", {"before": "soon"}).status_code == 400
     assert console.post(f"/apps/{app.id}/delete-lines", {"before": at(3)}).status_code == 302
     assert len(console.get(paths["view"]).content.splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    "query, found", [("icontains=FOX", 5), ("icontains=FOX&case=on", 0), ("contains=fox 3", 1)]
+)
+def test_a_search_ignores_case_unless_told(console, app, paths, query, found):
+    lines = console.get(f"/apps/{app.id}?{query}").context["viewer"]["options"]["lines"]
+    assert len(console.get(lines).content.splitlines()) == found

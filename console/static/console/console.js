@@ -79,7 +79,8 @@ document.addEventListener("change", ({ target }) => {
 
 // Filters live in the URL, which is easier to read and share without the empty ones.
 document.addEventListener("formdata", ({ target, formData }) => {
-  if (target.method === "get") for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
+  if (target.getAttribute("method") === "post") return;
+  for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
 });
 
 document.addEventListener("keydown", (event) => {

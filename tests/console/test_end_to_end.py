@@ -1,0 +1,65 @@
+"""The main job, as a newcomer meets it: `up`, a real container, and the Console in Chromium."""
+
+import json
+import re
+import time
+
+from playwright.sync_api import expect
+
+from tests.support.fixtures import signed_in
+from tests.support.needs import eventually
+from tests.support.stack import Stack
+
+SPIN_AND_PRINT = "(i=0; while true; do i=$((i+1)); echo tick $i; sleep 1; done) & while true; do :; done"
+
+
+def drawn(page, title):
+    """The values that a chart was given, by series."""
+    chart = json.loads(page.locator(".chart", has_text=title).locator("script").text_content())
+    return {one["label"]: [value for value in one["values"] if value is not None] for one in chart["series"]}
+
+
+def test_a_container_is_charted_and_its_lines_outlive_it(tmp_path, containers, browser):
+    # The most shares there are, so that it gets its half core on a busy machine too.
+    limits = {"nano_cpus": 5 * 10**8, "mem_limit": "64m", "cpu_shares": 262144}
+    with Stack(tmp_path) as stack:
+        container = containers.run(SPIN_AND_PRINT, **limits)
+        project = stack.member("default").project
+        listed = f"/core/v1/projects/{project['id']}/sessions"
+        (session,) = eventually(
+            lambda: [row for row in stack.core.get(listed).json()["data"] if row["name"] == container.name]
+        )
+
+        def ratios():
+            now = int(time.time())
+            query = {"start": now - 900, "end": now + 1, "max_points": 2}
+            history = stack.core.get(f"{listed}/{session['id']}/runtime-history", params=query).json()
+            points = [point for series in history.get("series", []) for point in series["points"]]
+            return [point["cpu"]["utilization_ratio"] for point in points if point["observed_count"] > 4]
+
+        eventually(lambda: any(0.9 <= ratio <= 1.1 for ratio in ratios()), timeout=90)
+
+        page = signed_in(browser, stack)
+        page.get_by_role("link", name="Sessions", exact=True).click()
+        page.get_by_role("link", name=container.name).click()
+        cpu = page.locator(".stat", has_text="CPU")
+        expect(cpu).to_have_text(re.compile(r"CPU\s+(9\d|10\d|110)%\s+of 0.5 cores"))
+        expect(page.locator(".stat").nth(1)).to_contain_text("of 64 MiB")
+        expect(page.locator(".log-text").first).to_have_text("tick 1")
+        shown = page.locator(".log-text").count()
+        expect(page.locator(".log-text").nth(shown)).to_have_text(f"tick {shown + 1}")
+
+        address = page.url
+        page.goto("about:blank")
+        container.remove(force=True)
+        stack.stop()
+        stack.start()
+
+        assert any(0.9 <= ratio <= 1.1 for ratio in ratios())
+        page.goto(address)
+        expect(page.locator(".log-text").nth(shown)).to_have_text(f"tick {shown + 1}")
+        expect(page.locator(".log-text").first).to_have_text("tick 1")
+        assert any(0.45 <= cores <= 0.55 for cores in drawn(page, "CPU")["Used"])
+        assert set(drawn(page, "CPU")["Limit"]) == {0.5}
+        assert set(drawn(page, "Memory")["Limit"]) == {64 * 2**20}
+        assert page.errors == []
