@@ -28,7 +28,8 @@ MILLISECONDS = {"us": 0.001, "ms": 1, "s": 1000}
 def nginx(folder, name, settings, location):
     port = free_port()
     temporary = " ".join(
-        f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        f"{kind}_temp_path {folder}/temporary;"
+        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     config = folder / f"{name}.conf"
     config.write_text(f"""

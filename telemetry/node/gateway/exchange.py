@@ -49,6 +49,8 @@ class Exchange:
     # The next hop has the request, or may have.
     delivered = False
     status = size = 0
+    # Taken just before the last write. After it, the hop before us may finish first.
+    ended = 0.0
     # Why there was no whole response from an instance.
     error = ""
     caller_left = timed_out = False
@@ -65,7 +67,7 @@ class Exchange:
 
     @property
     def elapsed_ms(self) -> float:
-        return round((monotonic() - self.started) * 1000, 3)
+        return round(((self.ended or monotonic()) - self.started) * 1000, 3)
 
     def note(self, name: str, attributes: dict[str, Any] | None = None) -> None:
         self.events += (SpanEvent(name, time_ns(), attributes or {}),)
@@ -168,6 +170,7 @@ class Exchange:
         if refusal.status == 503:
             headers["retry-after"] = "1"
         body = b"" if self.request.method == "HEAD" else f"{refusal.message}\n".encode()
+        self.ended = monotonic()
         await self.request.respond(refusal.status, headers=headers, body=body or None)
         self.size = len(body)
 
@@ -200,6 +203,7 @@ class Exchange:
             raise
         pool.give_back(connection)
         if whole:
+            self.ended = monotonic()
             await self.request.respond(status, headers=headers, body=first or None)
             self.size = len(first)
 
@@ -225,7 +229,8 @@ class Exchange:
                 # Never a clean end, or the caller would take the part for the whole.
                 await stream.send_reset()
                 return
-        self.deadline = monotonic() + self.patience
+        self.ended = monotonic()
+        self.deadline = self.ended + self.patience
         await stream.send_data(piece or b"", end_stream=True)
 
     async def _tunnel(self, response: Response) -> None:

@@ -1,7 +1,7 @@
 """A finished request as a log line and as a span."""
 
 from datetime import UTC, datetime
-from time import time_ns
+from time import monotonic, time_ns
 from typing import Any
 from uuid import UUID
 
@@ -71,7 +71,7 @@ def span(exchange: Exchange, route: Route, scope: Scope) -> SpanRecord:
         resource["service.instance.id"] = instance.name
         if instance.version:
             resource["service.version"] = instance.version
-    end_ns = time_ns()
+    start_ns = time_ns() - round((monotonic() - exchange.started) * 1e9)
     return SpanRecord(
         app_id=UUID(route.app_id),
         trace_id=part.trace_id,
@@ -81,8 +81,8 @@ def span(exchange: Exchange, route: Route, scope: Scope) -> SpanRecord:
         flags=1,
         name=method if known else "HTTP",
         kind=SPAN_KINDS.index("server"),
-        start_ns=end_ns - round(exchange.elapsed_ms * 1e6),
-        end_ns=end_ns,
+        start_ns=start_ns,
+        end_ns=start_ns + round(exchange.elapsed_ms * 1e6),
         status=SPAN_STATUSES.index("error" if failed else "unset"),
         status_message=problem if failed else "",
         attributes=attributes,
