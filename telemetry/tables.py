@@ -1,6 +1,6 @@
 """For tables that a background writer fills in bulk while requests delete their owners."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 from uuid import UUID
 
@@ -37,18 +37,25 @@ def hold(model: type[models.Model], ids: Iterable[UUID]) -> set[UUID]:
         return {id for (id,) in cursor.fetchall()}
 
 
-def upsert(objects: list[Any]) -> None:
-    """Saves objects of one model by primary key, several times faster than `bulk_create` does."""
+def upsert(objects: list[Any], *, adding: Collection[str] = ()) -> None:
+    """Saves objects of one model by primary key, several times faster than `bulk_create` does.
+
+    The columns named in `adding` are added to those of an existing row. The others replace them.
+    """
     if not objects:
         return
     meta = objects[0]._meta
     columns = [field.column for field in meta.concrete_fields]
     keys = ", ".join(field.column for field in meta.pk_fields)
-    changes = ", ".join(f"{column} = EXCLUDED.{column}" for column in columns)
+    changes = ", ".join(
+        f"{column} = EXCLUDED.{column}" + (f" + kept.{column}" if column in adding else "")
+        for column in columns
+    )
     rows = msgspec.json.encode([{column: getattr(each, column) for column in columns} for each in objects])
     with connection.cursor() as cursor:
         cursor.execute(
-            f"INSERT INTO {meta.db_table} SELECT * FROM json_populate_recordset(NULL::{meta.db_table}, %s) "
+            f"INSERT INTO {meta.db_table} AS kept "
+            f"SELECT * FROM json_populate_recordset(NULL::{meta.db_table}, %s) "
             f"ON CONFLICT ({keys}) DO UPDATE SET {changes}",
             [rows.decode()],
         )

@@ -85,9 +85,9 @@ def main(sessions, nodes):
         count, cursor = fill(allocations, now), connection.cursor()
         cursor.execute(
             "INSERT INTO telemetry_hostminute (node_id, start, cpu_utilization_max, memory_used_bytes_max, "
-            "available_disk_bytes_min) SELECT id, date_trunc('minute', now()) - minute * interval '1 minute', "
-            "random(), random() * 1e10, random() * 1e11 FROM generate_series(1, 10080) minute, "
-            "unnest(%s::uuid[]) id ORDER BY 2; ANALYZE",
+            "available_disk_bytes_min) SELECT id, date_trunc('minute', now()) - "
+            "minute * interval '1 minute', random(), random() * 1e10, random() * 1e11 "
+            "FROM generate_series(1, 10080) minute, unnest(%s::uuid[]) id ORDER BY 2; ANALYZE",
             [node_ids],
         )
         cursor.execute(

@@ -1,0 +1,3 @@
+from tests.telemetry.rig import clock, fleet
+
+__all__ = ["clock", "fleet"]
