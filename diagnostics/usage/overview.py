@@ -11,7 +11,7 @@ from rest_framework.response import Response
 
 from core.errors import Invalid
 from diagnostics.api import AgentView
-from diagnostics.models import Status, ToolCall
+from diagnostics.models import Status
 from diagnostics.times import EARLIEST, find_zone, iso, parse_time
 from diagnostics.usage import calls, totals
 from diagnostics.usage.shapes import GROUPINGS, SummarySumsSerializer, group_serializers, rows, summary_sums
@@ -45,8 +45,8 @@ class RecentCalls(AgentView):
         digits = re.fullmatch("0*([1-9][0-9]{0,15})", given[0])
         if len(given) > 1 or not digits or int(digits[1]) > MAX_SAFE_INTEGER:
             raise Invalid("limit: Give one positive whole number, below 2^53.", param="limit")
-        mine = ToolCall.objects.filter(project=self.project, user_id=self.key.user_id)
-        return Response({"calls": [_describe(call) for call in calls.latest(mine, int(digits[1]))]})
+        latest = calls.latest_of_user(self.project.id, self.key.user_id, int(digits[1]))
+        return Response({"calls": [_describe(call) for call in latest]})
 
 
 def _describe(call: calls.Call) -> dict[str, Any]:

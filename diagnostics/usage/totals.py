@@ -94,13 +94,14 @@ def summary(chosen: UsageFilter, zone: tzinfo) -> Breakdown:
 
 def breakdown(chosen: UsageFilter, zone: tzinfo | None) -> Breakdown:
     """By the calendar days of `zone`, if one is given."""
+    tables: Tables = [DayUsage, QuarterUsage] if str(zone) == "UTC" else [QuarterUsage]
     with _one_snapshot():
-        quarters = group(chosen, [QuarterUsage], [bucket_sql("at", QuarterUsage)])[0] if zone else {}
+        moments = group(chosen, tables, [bucket_sql("at", tables[0])])[0] if zone else {}
         (users,) = group(chosen, [DayUsage, QuarterUsage], ["provider", "model", "agent_id", "user_id"])
         sessions = by_session(chosen)
     return Breakdown(
         total=add(list(users.values())),
-        by_date=_by_date(quarters, zone or UTC),
+        by_date=_by_date(moments, zone or UTC),
         by_model=_regroup(users, 0, 1),
         by_agent=_regroup(users, 2),
         by_user=_regroup(users, 3),
