@@ -87,7 +87,7 @@ def _interpret(reply: outbound.Reply, signal: str, media: str, secrets: Iterable
         with suppress(Invalid):
             partial = wire.parse(reply.body, media, kind).partial_success
             if (rejected := getattr(partial, field)) > 0:
-                problem = _quote(f"It rejected {rejected:,} of a batch", partial.error_message, secrets)
+                problem = _quote(f"The receiver rejected {rejected:,} of a batch", partial.error_message, secrets)
                 return Answer("accepted", reply.status, problem, rejected)
         return Answer("accepted", reply.status)
     said = reply.body.decode(errors="replace") if "html" not in answered else ""
@@ -95,7 +95,7 @@ def _interpret(reply: outbound.Reply, signal: str, media: str, secrets: Iterable
         said = wire.parse(reply.body, media, Status).message or said
     if 300 <= reply.status < 400:
         said = "redirects are not followed"
-    problem = _quote(f"It answered {reply.status}", said, secrets)
+    problem = _quote(f"The receiver answered {reply.status}", said, secrets)
     if reply.status in RETRYABLE:
         return Answer("retry", reply.status, problem, retry_after=retry_after(reply))
     return Answer("too_large" if reply.status == 413 else "rejected", reply.status, problem)

@@ -134,7 +134,7 @@ def _post(webhook: Webhook, event: Event) -> str:
             )
     except (outbound.OutboundError, Unreadable) as error:
         return str(error)
-    return "" if reply.ok else f"It answered {reply.status}."
+    return "" if reply.ok else f"The receiver answered {reply.status}."
 
 
 def _as_json(event: Event, project: Project) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def test_a_failure_is_retried_under_the_same_id_and_at_last_given_up(hook, membe
     assert (delivery["state"], delivery["attempts"], delivery["last_error"]) == (
         "failed",
         12,
-        "It answered 500.",
+        "The receiver answered 500.",
     )
     assert {call.headers["webhook-id"] for call in collector.calls} == {delivery["event_id"]}
 
