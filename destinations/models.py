@@ -12,7 +12,7 @@ SIGNALS = ("logs", "metrics", "traces")
 KINDS = {"output": "output", "requests": "request", "platform": "platform"}
 ENDPOINTS = ("endpoint", *(f"{signal}_endpoint" for signal in SIGNALS))
 # Before compression. Collectors commonly take 4 MiB or more, and a 413 lowers it for that receiver.
-MAX_REQUEST_BYTES = 2 * 2**20
+MAX_REQUEST_BYTES = 4_000_000
 
 
 class Reason(models.TextChoices):

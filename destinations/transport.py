@@ -87,7 +87,9 @@ def _interpret(reply: outbound.Reply, signal: str, media: str, secrets: Iterable
         with suppress(Invalid):
             partial = wire.parse(reply.body, media, kind).partial_success
             if (rejected := getattr(partial, field)) > 0:
-                problem = _quote(f"The receiver rejected {rejected:,} of a batch", partial.error_message, secrets)
+                problem = _quote(
+                    f"The receiver rejected {rejected:,} of a batch", partial.error_message, secrets
+                )
                 return Answer("accepted", reply.status, problem, rejected)
         return Answer("accepted", reply.status)
     said = reply.body.decode(errors="replace") if "html" not in answered else ""

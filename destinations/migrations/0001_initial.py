@@ -104,7 +104,7 @@ class Migration(migrations.Migration):
                 ("leased_until", models.DateTimeField(default=django.utils.timezone.now)),
                 ("ran_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("retry_at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("max_bytes", models.PositiveIntegerField(default=2097152)),
+                ("max_bytes", models.PositiveIntegerField(default=4000000)),
                 (
                     "state",
                     models.CharField(

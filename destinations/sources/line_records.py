@@ -1,149 +1,169 @@
-"""Lines, as OTLP log records. This runs for every line exported, so it is written for speed."""
+"""Lines to OTLP log records, a column at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1 import logs_pb2
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord as Record
 
-from telemetry.otlp.logs import INSTANCE, SERVICE, STREAM, VERSION
+from logs import schema
+from telemetry.otlp.columns import DELIMITED, delimited, fixed64, joined, scatter, tag, varint
+from telemetry.otlp.lines import EVENT, INSTANCE, SERVICE, STREAM, VERSION
 from telemetry.otlp.values import SPAN_ID_BYTES, TRACE_ID_BYTES, write_attributes
 
-_decode = msgspec.json.Decoder().decode
+KIND = "sandscope.kind"
+RESOURCE = {"project": "sandscope.project", "app": SERVICE, "instance": INSTANCE, "version": VERSION}
+REQUEST = {
+    "method": "http.request.method",
+    "status": "http.response.status_code",
+    "bytes": "http.response.size",
+    "duration_ms": "sandscope.duration_ms",
+    "request_id": "sbx.request.id",
+}
+# A key may occur only once in a record, so a line's own attributes give way to these.
+TAKEN = {
+    "output": {KIND, STREAM},
+    "request": {KIND, "url.path", "url.query", *REQUEST.values()},
+    "platform": {KIND, EVENT},
+}
 
 
-class Line(NamedTuple):
-    """After the first two, the columns of a stored line."""
-
-    project: str
-    app: str
-    instance: str | None
-    version: str | None
-    ts: int
-    received: int
-    kind: str
-    stream: str | None
-    message: str | None
-    method: str | None = None
-    path: str | None = None
-    status: int | None = None
-    duration_ms: float | None = None
-    bytes: int | None = None
-    request_id: str | None = None
-    event: str | None = None
-    trace_id: str | None = None
-    span_id: str | None = None
-    truncated: bool | None = None
-    attributes: str | None = None
-    details: str | None = None
-
-
-def lines_of(table: pa.Table, project: str, apps: list[str]) -> list[Line]:
-    """`apps` has a name for each row."""
-    columns = [[project] * len(table), apps]
-    for name in Line._fields[2:]:
-        column = table[name].cast(pa.int64()) if name in ("ts", "received") else table[name]
-        columns.append([None] * len(table) if column.null_count == len(table) else column.to_pylist())
-    return list(map(Line._make, zip(*columns, strict=True)))
-
-
-def write_lines(lines: Sequence[Line]) -> ExportLogsServiceRequest:
+def write_lines(lines: pa.Table) -> ExportLogsServiceRequest:
+    """`lines` has the columns of a stored line, and the names of its `project` and `app`."""
+    line = dict(zip(lines.column_names, map(schema.whole, lines.columns), strict=True))
+    records = delimited(logs_pb2.ScopeLogs.LOG_RECORDS_FIELD_NUMBER, _records(line))
+    origins = lines.select(list(RESOURCE)).append_column("row", pa.array(np.arange(len(lines))))
+    groups = origins.group_by(list(RESOURCE), use_threads=False).aggregate([("row", "list")])
     request = ExportLogsServiceRequest()
-    adders: dict[Any, Any] = {}
-    for line in lines:
-        if (add := adders.get(origin := line[:4])) is None:
-            resource_logs = request.resource_logs.add()
-            known = zip(("sandscope.project", SERVICE, INSTANCE, VERSION), origin, strict=True)
-            write_attributes(resource_logs.resource.attributes, {key: it for key, it in known if it})
-            add = adders[origin] = resource_logs.scope_logs.add(scope={"name": "sandscope"}).log_records.add
-        _write(add(), line)
+    for origin, rows in zip(groups.select(list(RESOURCE)).to_pylist(), groups["row_list"], strict=True):
+        resource_logs = request.resource_logs.add()
+        write_attributes(
+            resource_logs.resource.attributes, {RESOURCE[name]: it for name, it in origin.items() if it}
+        )
+        scope_logs = resource_logs.scope_logs.add(scope={"name": "sandscope"})
+        scope_logs.MergeFromString(schema.text_bytes(records.take(rows.values)).tobytes())
     return request
 
 
+def _records(line: dict[str, pa.Array]) -> pa.Array:
+    """Serialized messages merge when they are joined, so each field is written by itself."""
+    parts = [
+        fixed64(Record.TIME_UNIX_NANO_FIELD_NUMBER, line["ts"]),
+        fixed64(Record.OBSERVED_TIME_UNIX_NANO_FIELD_NUMBER, line["received"]),
+        delimited(Record.BODY_FIELD_NUMBER, _any_value(_bodies(line))),
+        _each_value(line["kind"], lambda kind: _fields({KIND: kind})),
+        _each_value(line["stream"], lambda stream: _fields({STREAM: stream})),
+        _each_value(line["event"], lambda event: _fields({EVENT: event}, event_name=event)),
+        _each_value(line["truncated"], lambda cut: _fields({"sandscope.truncated": True} if cut else {})),
+        _each_value(line["status"], lambda status: _severity(status >= 500)),
+        _where_set(line["path"], _path),
+        *(_where_set(line[name], lambda it, key=key: _attribute(key, it)) for name, key in REQUEST.items()),
+        _each_value(line["trace_id"], lambda text: _id("trace_id", text, TRACE_ID_BYTES)),
+        _each_value(line["span_id"], lambda text: _id("span_id", text, SPAN_ID_BYTES)),
+        _each_value(line["details"], _details),
+        # Last, so that a line's own severity replaces that of its status.
+        _each_value(pc.binary_join_element_wise(line["kind"], line["attributes"], " "), _own_attributes),
+    ]
+    return joined(*(part for part in parts if part is not None))
+
+
+def _where_set(column: pa.Array, write: Callable[..., pa.Array]) -> pa.Array | None:
+    if schema.is_empty(column):
+        return None
+    return scatter(np.flatnonzero(schema.flags(column.is_valid())), write(column.drop_null()), len(column))
+
+
+def _each_value(column: pa.Array, write: Callable[[Any], bytes]) -> pa.Array | None:
+    """Calls `write` once for each distinct value."""
+    if schema.is_empty(column):
+        return None
+    coded = column.dictionary_encode()
+    return pa.array(map(write, coded.dictionary.to_pylist()), pa.binary()).take(coded.indices)
+
+
+def _bodies(line: dict[str, pa.Array]) -> pa.Array:
+    if not line["message"].null_count:
+        return line["message"]
+    words = [line["method"], line["path"], line["status"].cast(pa.string())]
+    summary = pc.utf8_trim(pc.binary_join_element_wise(*words, " ", null_handling="replace"), " ")
+    return pc.coalesce(line["message"], line["event"], summary)
+
+
+def _any_value(column: pa.Array) -> pa.Array:
+    if pa.types.is_integer(column.type):
+        return varint(AnyValue.INT_VALUE_FIELD_NUMBER, column)
+    if pa.types.is_floating(column.type):
+        return fixed64(AnyValue.DOUBLE_VALUE_FIELD_NUMBER, column)
+    return delimited(AnyValue.STRING_VALUE_FIELD_NUMBER, column)
+
+
+def _attribute(key: str, values: pa.Array) -> pa.Array:
+    value = delimited(KeyValue.VALUE_FIELD_NUMBER, _any_value(values))
+    return delimited(Record.ATTRIBUTES_FIELD_NUMBER, joined(KeyValue(key=key).SerializeToString(), value))
+
+
+def _path(targets: pa.Array) -> pa.Array:
+    halves = pc.split_pattern(targets, "?", max_splits=1)
+    paths = _attribute("url.path", pc.list_element(halves, 0))
+    queries = pc.list_slice(halves, 1, 2)
+    rows = pc.list_parent_indices(queries).to_numpy()
+    return joined(paths, scatter(rows, _attribute("url.query", queries.flatten()), len(targets)))
+
+
+def _fields(attributes: dict[str, Any], **fields: Any) -> bytes:
+    record = Record(**fields)
+    write_attributes(record.attributes, attributes)
+    return record.SerializeToString()
+
+
 @cache
-def _template(kind: str, stream: str | None) -> logs_pb2.LogRecord:
-    record = logs_pb2.LogRecord()
-    write_attributes(record.attributes, {"sandscope.kind": kind} | ({STREAM: stream} if stream else {}))
-    return record
+def _severity(failed: bool) -> bytes:
+    name = "ERROR" if failed else "INFO"
+    return _fields({}, severity_text=name, severity_number=f"SEVERITY_NUMBER_{name}")
 
 
-def _write(record: Any, line: Line) -> None:
-    record.CopyFrom(_template(line.kind, line.stream))
-    record.time_unix_nano = line.ts
-    record.observed_time_unix_nano = line.received
-    attributes = _own_attributes(record, line.attributes) if line.attributes else {}
-    body = line.message
-    if line.method or line.path or line.status is not None:
-        _describe_request(record, line, attributes)
-        body = body or " ".join(str(part) for part in (line.method, line.path, line.status) if part)
-    if line.event:
-        record.event_name = attributes["event.name"] = line.event
-    record.body.string_value = body or line.event or ""
-    if line.duration_ms is not None:
-        attributes["sandscope.duration_ms"] = line.duration_ms
-    if line.bytes is not None:
-        attributes["http.response.size"] = line.bytes
-    if line.request_id:
-        attributes["sbx.request.id"] = line.request_id
-    if line.truncated:
-        attributes["sandscope.truncated"] = True
-    if line.trace_id:
-        record.trace_id = _id(line.trace_id, TRACE_ID_BYTES, "sandscope.trace_id", attributes)
-    if line.span_id:
-        record.span_id = _id(line.span_id, SPAN_ID_BYTES, "sandscope.span_id", attributes)
-    if line.details:
-        for name, value in _decode(line.details).items():
-            if type(value) is dict:
-                attributes |= {f"sandscope.{name}.{inner}": it for inner, it in value.items()}
-            else:
-                attributes[f"sandscope.{name}"] = value
-    if attributes:
-        write_attributes(record.attributes, attributes)
-
-
-def _own_attributes(record: Any, text: str) -> dict[str, Any]:
-    """The severity that the receiver keeps among them goes back to its own fields."""
-    try:
-        attributes = _decode(text)
-    except (msgspec.MsgspecError, RecursionError):
-        # Ingest takes a little more depth than is left to this call, and one line must not stop a feed.
-        return {"sandscope.attributes": text}
-    if type(attributes.get("severity_text")) is str:
-        record.severity_text = attributes.pop("severity_text")
-    if type(number := attributes.get("severity_number")) is int and 0 < number <= 24:
-        record.severity_number = attributes.pop("severity_number")
-    # A key may occur only once, and the template has these.
-    for pair in record.attributes[:] if "sandscope.kind" in attributes or STREAM in attributes else ():
-        attributes.pop(pair.key, None)
-    return attributes
-
-
-def _describe_request(record: Any, line: Line, attributes: dict[str, Any]) -> None:
-    if line.method:
-        attributes["http.request.method"] = line.method
-    if line.path:
-        attributes["url.path"], _, query = line.path.partition("?")
-        if query:
-            attributes["url.query"] = query
-    if line.status is not None:
-        attributes["http.response.status_code"] = line.status
-        if not record.severity_number and not record.severity_text:
-            failed = line.status >= 500
-            record.severity_number = (
-                logs_pb2.SEVERITY_NUMBER_ERROR if failed else logs_pb2.SEVERITY_NUMBER_INFO
-            )
-            record.severity_text = "ERROR" if failed else "INFO"
-
-
-def _id(text: str, size: int, name: str, attributes: dict[str, Any]) -> bytes:
+def _id(name: str, text: str, size: int) -> bytes:
     """One id of another shape would make a receiver refuse the batch, so it goes as an attribute."""
-    try:
+    with suppress(ValueError):
         if len(raw := bytes.fromhex(text)) == size:
-            return raw
-    except ValueError:
-        pass
-    attributes[name] = text
-    return b""
+            return tag(Record.DESCRIPTOR.fields_by_name[name].number, DELIMITED) + bytes([size]) + raw
+    return _fields({f"sandscope.{name}": text})
+
+
+def _members(text: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text, type=dict)
+    except (msgspec.MsgspecError, RecursionError):
+        # Ingest may take more depth than is left to this call, and one line must not stop a feed.
+        return {"json": text}
+
+
+def _details(text: str) -> bytes:
+    attributes = {}
+    for name, value in _members(text).items():
+        if type(value) is dict:
+            attributes |= {f"sandscope.{name}.{inner}": it for inner, it in value.items()}
+        else:
+            attributes[f"sandscope.{name}"] = value
+    return _fields(attributes)
+
+
+def _own_attributes(kind_and_json: str) -> bytes:
+    """The severity that the receiver keeps among them goes back to its own fields."""
+    kind, _, text = kind_and_json.partition(" ")
+    attributes, severity = _members(text), {}
+    for key in TAKEN[kind].intersection(attributes):
+        del attributes[key]
+    if type(attributes.get("severity_text")) is str:
+        severity["severity_text"] = attributes.pop("severity_text")
+    if type(number := attributes.get("severity_number")) is int and 0 < number <= 24:
+        severity["severity_number"] = attributes.pop("severity_number")
+    return _fields(attributes, **severity)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -18,7 +18,7 @@ from core.models import App
 from destinations.backlog import pending_logs
 from destinations.models import KINDS, Destination, Feed, LogCursor, Reason
 from destinations.sources import Batch, probe_resource, reason_for
-from destinations.sources.line_records import Line, lines_of, write_lines
+from destinations.sources.line_records import write_lines
 from logs import ingest, schema, times
 from logs.models import Batch as StoredBatch
 from logs.models import Block, Log
@@ -28,7 +28,7 @@ from telemetry.otlp.values import write_attributes
 NOTICE = "export.dropped"
 MAX_LOGS = 200
 # What a line takes as a log record, beyond what the store counts, leaves the rest of a request's room.
-SHARE_OF_REQUEST = 0.6
+SHARE_OF_REQUEST = 0.75
 # These bound one transaction of giving up.
 STALE_BYTES = 16 * 2**20
 STALE_SECONDS = 2
@@ -64,7 +64,7 @@ def take(feed: Feed) -> Batch | None:
                 (stamps >= feed.since) & (stamps < feed.until) & (schema.integers(run.table["seq"]) <= end)
             )
         tables.append(run.table if wanted.all() else run.table.filter(wanted))
-        apps += [app] * len(tables[-1])
+        apps.append(app)
         room -= int(schema.line_sizes(run.table).sum())
         if room < feed.max_bytes // 8:
             break
@@ -72,7 +72,9 @@ def take(feed: Feed) -> Batch | None:
         return None
     table = pa.concat_tables(tables).combine_chunks()
     batch = _batch(reached, losses)
-    batch.records = lines_of(table, feed.destination.project.name, apps)
+    names = pa.array(apps).take(np.repeat(np.arange(len(apps)), list(map(len, tables))))
+    project = pa.repeat(feed.destination.project.name, len(table))
+    batch.records = table.append_column("app", names).append_column("project", project)
     batch.time_range = _extremes(schema.integers(table["ts"])) or None
     return batch
 
@@ -117,14 +119,15 @@ def take_stale(feed: Feed, cutoff: datetime) -> Batch | None:
     return batch
 
 
-def request(records: Sequence[Line]) -> Any:
+def request(records: pa.Table) -> Any:
     return write_lines(records)
 
 
 def probe(destination: Destination) -> Any:
     now, message = time.time_ns(), "A test of the connection from Sandscope."
-    line = Line("", "", None, None, now, now, "platform", None, message, event="destination.test")
-    written = write_lines([line])
+    line = {"ts": now, "received": now, "kind": "platform", "event": "destination.test", "message": message}
+    unnamed = pa.schema([*schema.STORED, ("app", pa.string()), ("project", pa.string())])
+    written = write_lines(pa.Table.from_pylist([line], unnamed))
     write_attributes(written.resource_logs[0].resource.attributes, probe_resource(destination))
     return written
 

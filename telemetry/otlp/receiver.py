@@ -1,5 +1,6 @@
 """Stores what an OTLP request holds, in one transaction."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +12,11 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 from core.applications import app_name_from, ensure_app
 from core.errors import Forbidden, Invalid, TooLarge
 from core.lookups import parse_uuid
-from core.models import Key
+from core.models import App, Key
 from logs import catalog, ingest
 from telemetry.otlp import wire
-from telemetry.otlp.logs import SERVICE, SESSION, as_lines, read_logs
+from telemetry.otlp.lines import SERVICE, SESSION, Group, as_lines
+from telemetry.otlp.logs import read_logs, replace_logs
 from telemetry.otlp.media import JSON
 from telemetry.otlp.metrics import count_points
 from telemetry.otlp.spans import read_spans
@@ -31,14 +33,21 @@ MAX_EXPANDED_BYTES = 256 * 2**20
 
 def receive_logs(key: Key, body: bytes, media: str) -> logs_service_pb2.ExportLogsServiceResponse:
     request = wire.parse(body, media, logs_service_pb2.ExportLogsServiceRequest)
-    resources = _holding(request.resource_logs, "scope_logs", "log_records")
+    request.DiscardUnknownFields()
+    protobuf, problems = request.SerializeToString(), []
+    resources = _holding(_unparsed(protobuf), "scope_logs", "log_records")
     with transaction.atomic():
         batches = _batches(key, resources)
-        for resource, batch in zip(resources, batches, strict=True):
-            read_logs(resource, batch)
-        problems = _pass_to_watchers(key, batches, request.SerializeToString() if media == JSON else body)
-        rejected, logs = len(problems), catalog.app_logs({batch.app for batch in batches})
-        for outcome in ingest.append_many([(logs[it.app.id], as_lines(it)) for it in batches if it.logs]):
+        if holds_marker(protobuf):
+            parsed = _holding(request.resource_logs, "scope_logs", "log_records")
+            for resource, batch in zip(parsed, batches, strict=True):
+                read_logs(resource, batch)
+            problems = _pass_to_watchers(key, batches)
+            for resource, batch in zip(parsed, batches, strict=True):
+                replace_logs(resource, batch)
+            resources = _unparsed(type(request)(resource_logs=parsed).SerializeToString())
+        rejected = len(problems)
+        for outcome in _append(resources, batches):
             rejected += outcome.dropped
             problems += [f"The app's log dropped lines: {reason}." for reason in outcome.reasons]
     partial = {"rejected_log_records": rejected, "error_message": _summary(problems)} if rejected else None
@@ -54,7 +63,8 @@ def receive_traces(key: Key, body: bytes, media: str) -> trace_service_pb2.Expor
         problems = [
             "A span needs a trace_id of 16 bytes and a span_id of 8, not all zero; hex in JSON."
         ] * unnamed
-        problems += _pass_to_watchers(key, batches, request.SerializeToString() if media == JSON else body)
+        if holds_marker(request.SerializeToString() if media == JSON else body):
+            problems += _pass_to_watchers(key, batches)
         store.store_spans(key.project, [span for batch in batches for span in batch.spans])
     partial = {"rejected_spans": len(problems), "error_message": _summary(problems)} if problems else None
     return trace_service_pb2.ExportTraceServiceResponse(partial_success=partial)
@@ -65,6 +75,36 @@ def receive_metrics(key: Key, body: bytes, media: str) -> metrics_service_pb2.Ex
     message = "Metrics sent to Sandscope are not stored. It takes logs and traces."
     partial: Any = {"rejected_data_points": points, "error_message": message}
     return metrics_service_pb2.ExportMetricsServiceResponse(partial_success=partial)
+
+
+def _is_log_record(field: Any) -> bool:
+    return field.name == "log_records"
+
+
+def _unparsed(protobuf: bytes) -> Any:
+    """A request's resources, with each log record as bytes."""
+    kind = wire.with_bytes(logs_service_pb2.ExportLogsServiceRequest, _is_log_record)
+    return kind.FromString(protobuf).resource_logs
+
+
+def _append(resources: Sequence[Any], batches: list[Batch]) -> list[ingest.Outcome]:
+    by_app: dict[App, list[Group]] = defaultdict(list)
+    for resource, batch in zip(resources, batches, strict=True):
+        for group in resource.scope_logs:
+            if records := group.log_records[:]:
+                by_app[batch.app].append(Group(batch.resource, group.scope.name, records))
+    if not by_app:
+        return []
+    lines, logs = (
+        as_lines([group for groups in by_app.values() for group in groups]),
+        catalog.app_logs(by_app),
+    )
+    writes, start = [], 0
+    for app, groups in by_app.items():
+        count = sum(len(group.records) for group in groups)
+        writes.append((logs[app.id], lines.slice(start, count)))
+        start += count
+    return ingest.append_many(writes)
 
 
 def _holding(resources: Sequence[Any], scopes: str, records: str) -> list[Any]:
@@ -119,9 +159,7 @@ def _session_id(key: Key, resource: dict[str, Any]) -> Any:
     return id
 
 
-def _pass_to_watchers(key: Key, batches: list[Batch], protobuf: bytes) -> list[str]:
-    if not holds_marker(protobuf):
-        return []
+def _pass_to_watchers(key: Key, batches: list[Batch]) -> list[str]:
     problems = [problem for batch in batches for problem in screen(batch)]
     records_received.send(None, key=key, batches=batches)
     return problems

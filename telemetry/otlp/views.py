@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from core.api.errors import as_api_error, error_headers
 from core.api.views import ProjectView
 from core.errors import ApiError
-from logs.bodies import read_lines as read_body
+from logs.bodies import read_body
 from logs.views import SearchView
 from telemetry.otlp.media import JSON, PROTOBUF
 

@@ -5,6 +5,7 @@ OTLP's JSON is protobuf's, but for two things: ids are hex, and enums are number
 
 import base64
 import json
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -76,14 +77,18 @@ def _from_protobuf(body: bytes, kind: type[M]) -> M:
     try:
         return kind.FromString(body)
     except DecodeError:
-        lenient = _with_bytes_for_text(kind).FromString(body)
+        lenient = with_bytes(kind, _is_text).FromString(body)
         _repair_text(lenient, kind.DESCRIPTOR)
         return kind.FromString(lenient.SerializeToString())
 
 
+def _is_text(field: Field) -> bool:
+    return field.type == Field.TYPE_STRING
+
+
 @cache
-def _with_bytes_for_text(kind: type[Message]) -> Any:
-    """The same message on the wire, whose parser does not check UTF-8."""
+def with_bytes(kind: type[Message], chosen: Callable[[Field], bool]) -> Any:
+    """The same message on the wire, whose chosen fields are left as bytes: unchecked and unparsed."""
     pool = descriptor_pool.DescriptorPool()
 
     def add(file: FileDescriptor) -> None:
@@ -94,8 +99,9 @@ def _with_bytes_for_text(kind: type[Message]) -> Any:
         for message in messages:
             messages.extend(message.nested_type)
             for field in message.field:
-                if field.type == Field.TYPE_STRING:
+                if chosen(field):
                     field.type = Field.TYPE_BYTES
+                    field.ClearField("type_name")
         pool.Add(copy)
 
     add(kind.DESCRIPTOR.file)

@@ -1,5 +1,6 @@
 """How a higher app takes part in receiving OTLP."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,7 +45,12 @@ def watch_agents(markers: Iterable[str], strip: Step, check: Step | None = None)
 
 
 def holds_marker(protobuf: bytes) -> bool:
-    return any(marker in protobuf for marker in _markers)
+    """One pass of RE2, which unlike `re` keeps its pace however many markers there are."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    pattern = b"|".join(map(re.escape, _markers))
+    return bool(pattern) and pc.match_substring_regex(pa.scalar(protobuf), pattern).as_py()
 
 
 def screen(batch: Batch) -> list[str]:

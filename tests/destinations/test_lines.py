@@ -144,7 +144,7 @@ def test_a_batch_that_is_too_large_is_split(create, member, app, collector):
     export()
     assert collector.messages == lines
     assert status(member)["today"]["not_sent"] == {"rejected": 1}
-    assert max(len(call.body) for call in collector.calls) <= 2 * 2**20
+    assert max(len(call.body) for call in collector.calls) <= 4_000_000
     assert status(member)["state"] == "ok"
 
 
