@@ -108,7 +108,6 @@ def test_a_sessions_token_only_reports(project, session):
         ("post", "v1/metrics"),
         ("post", "v1/traces"),
         ("post", "v1/sandboxes/<str:id>/exec/<str:command>/output"),
-        ("post", "v1/sandboxes/<str:session_id>/end"),
     }
 
 
