@@ -1,16 +1,19 @@
 import hashlib
 import hmac
 from collections.abc import Iterable
+from functools import cache
+from itertools import islice
+from typing import Any
 
 from django.conf import settings
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from core import audit
 from core.audit import Actor
 from core.home import new_key
-from core.models import Key, Node, Project, Session
+from core.models import Account, Key, Node, Plan, Project, Session
 from core.signals import key_revoked
 
 
@@ -24,8 +27,26 @@ def is_core_key(secret: str) -> bool:
 
 
 def find_key(secret: str) -> Key | None:
-    live = Key.objects.select_related("project__account__plan").filter(revoked_at=None)
-    return next(iter(live.filter(digest=digest(secret))), None)
+    """With its project, account and plan."""
+    with connection.cursor() as cursor:
+        cursor.execute(_key_query(), [digest(secret)])
+        if (row := cursor.fetchone()) is None:
+            return None
+    values = iter(row)
+    loaded: list[Any] = [
+        model.from_db(connection.alias, (), list(islice(values, len(model._meta.concrete_fields))))
+        for model in (Key, Project, Account, Plan)
+    ]
+    key, project, account, plan = loaded
+    key.project, project.account, account.plan = project, account, plan
+    return key
+
+
+@cache
+def _key_query() -> str:
+    """Every request runs this, and the ORM takes longer to write it than PostgreSQL to answer it."""
+    live = Key.objects.select_related("project__account__plan").filter(revoked_at=None, digest="digest")
+    return live.query.sql_with_params()[0]
 
 
 def live_keys(project: Project) -> QuerySet[Key]:

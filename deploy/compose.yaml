@@ -23,7 +23,7 @@ services:
   postgres:
     <<: *ours
     image: postgres:15
-    command: [postgres, -c, jit=off, -c, log_min_error_statement=panic]
+    command: [postgres, -c, jit=off, -c, random_page_cost=1.1, -c, log_min_error_statement=panic]
     environment:
       POSTGRES_USER: sandscope
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in deploy/.env}

@@ -25,6 +25,8 @@ POSTGRES_SETTINGS = {
     "timezone": "UTC",
     # Compiling a plan costs more than any of our queries takes.
     "jit": "off",
+    # The default of 4 suits spinning disks, and makes it scan where an index is far faster.
+    "random_page_cost": "1.1",
     # A failed statement can hold log text.
     "log_min_error_statement": "panic",
     "log_error_verbosity": "terse",

@@ -34,9 +34,9 @@ class Stack:
         self.core = self.client(CORE_KEY)
         self.process = None
 
-    def client(self, secret):
+    def client(self, secret, **options):
         headers = {"Authorization": f"Bearer {secret}", "X-Agent-Service-Token": secret}
-        client = httpx.Client(base_url=self.url, headers=headers, timeout=60)
+        client = httpx.Client(base_url=self.url, headers=headers, timeout=60, **options)
         client.secret = secret
         return client
 
