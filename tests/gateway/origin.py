@@ -77,6 +77,12 @@ class Origin:
         await response.write(b"data: second\n\n")
         return response
 
+    async def at_raw(self, request):
+        """Answers with the bytes in the query, and hangs up."""
+        request.transport.write(request.query["bytes"].encode())
+        request.transport.close()
+        return web.Response()
+
     async def at_crash(self, request):
         request.transport.abort()
         return web.Response()

@@ -89,8 +89,9 @@ def test_a_request_that_a_dying_machine_took_is_not_sent_again(rig, origin):
     assert rig.line()["status"] == 502
 
 
-def test_a_dead_instance_is_a_502_with_a_line_and_error_spans(rig, dead):
-    response = rig.both(dead).get("/")
+@pytest.mark.parametrize("size", [0, 20_000_000])
+def test_a_dead_instance_is_a_502_with_a_line_and_error_spans(rig, dead, size):
+    response = rig.both(dead).post("/", content=b"x" * size)
     assert response.status_code == 502
     assert dead not in response.text
     line, spans = rig.line(), rig.spans()

@@ -100,6 +100,38 @@ def test_an_upload_reaches_the_instance_before_it_ends(origin, client):
     assert client.post("/", content=pieces()).json()["size"] == 11
 
 
+def test_an_early_answer_reaches_a_caller_that_still_uploads(rig, origin):
+    assert rig.both(origin.address).post("/status/413", content=b"x" * 20_000_000).status_code == 413
+    assert rig.line()["status"] == 413
+
+
+@pytest.mark.parametrize(
+    "sent, status, body",
+    [
+        ("HTTP/1.0 200 OK\r\n\r\nuntil the end", 200, "until the end"),
+        ("HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi", 200, "hi"),
+        ("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhiHTTP/1.1 500 Extra\r\n\r\n", 200, "hi"),
+        ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1\r\ni\r\n0\r\n\r\n", 200, "hi"),
+        ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", 502, "broke off"),
+        ("HTTP/1.1 101 Switching\r\nUpgrade: x\r\n\r\n", 502, "unasked"),
+        ("SSH-2.0-OpenSSH\r\n", 502, "did not answer"),
+    ],
+)
+def test_unusual_responses(client, sent, status, body):
+    response = client.get("/raw", params={"bytes": sent})
+    assert (response.status_code, body in response.text) == (status, True)
+
+
+def test_a_caller_that_stops_reading_holds_the_instance_back(rig, origin):
+    with dial(rig.both(origin.address)) as connection:
+        connection.sendall(f"GET /bytes/60000000 HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode())
+        connection.recv(1)
+        for _ in range(20):
+            rig.machines[0].client.get("/")
+        [exchange] = [each for each in rig.machines[0].active.copy() if each.target != "/"]
+        assert exchange.size < 50_000_000
+
+
 def test_events_arrive_one_by_one(origin, client):
     with client.stream("GET", "/events") as response:
         lines = response.iter_lines()

@@ -72,7 +72,7 @@ class Edge(Proxy):
                 return True
             said[hop.address] = reason
             exchange.note("sbx.node.tried", {"sbx.node.name": hop.name, "sbx.node.said": reason})
-            if exchange.delivered or exchange.body_spent:
+            if exchange.delivered:
                 exchange.delivered = False
                 raise exchange.unanswered("The machine took the request, but did not answer.")
         return False
@@ -89,15 +89,14 @@ class Edge(Proxy):
     async def _try(self, exchange: Exchange, hop: Hop, *, last: bool, tries: int) -> str | None:
         """Relays the machine's answer, or returns why there is none."""
         if not last:
-            streamed = not isinstance(exchange.body, bytes | None)
             silent = monotonic() - self._heard_at.get(hop.address, 0) > HEARD_SECONDS
-            if (streamed or silent) and (reason := await self.ask(hop)):
+            if (exchange.streamed or silent) and (reason := await self.ask(hop)):
                 return reason
         flags = (TRACED if exchange.part else b"") + (LAST if last else b"")
         exchange.headers[TRACE] = b"%s %s" % (hop.token.encode(), flags)
         exchange.delivered = True
         try:
-            connection, response = await self.pool.send(
+            connection = await self.pool.send(
                 hop.address, exchange.request.method, exchange.target, exchange.headers, exchange.body
             )
         except NotSent as failure:
@@ -106,15 +105,18 @@ class Edge(Proxy):
         except NoAnswer:
             return "no_answer"
         self._heard_at[hop.address] = monotonic()
-        if refused := response.headers.get(SAID):
-            exchange.delivered = False
-            await self.pool.finish(connection, response)
+        if refused := connection.headers.get(SAID):
+            exchange.delivered = exchange.streamed
+            if exchange.body:
+                # The machine may have left it unread.
+                connection.abort()
+            self.pool.give_back(connection)
             return refused.decode("latin-1")
         if exchange.part and exchange.part.sampled:
             exchange.machine = hop.address
             waited = {"sbx.node.name": hop.name, "sbx.node.tries": tries, "sbx.wait_ms": exchange.elapsed_ms}
             exchange.note("sbx.node.answered", waited)
-        await exchange.relay(self.pool, connection, response)
+        await exchange.relay(self.pool, connection)
         return None
 
     async def ask(self, hop: Hop) -> str | None:
@@ -125,14 +127,16 @@ class Edge(Proxy):
             async with asyncio.timeout(ASK_SECONDS):
                 await self.pool.reach(hop.address)
                 connected = True
-                connection, response = await self.pool.send(hop.address, "OPTIONS", "/", headers)
-                await self.pool.finish(connection, response)
+                connection = await self.pool.send(hop.address, "OPTIONS", "/", headers)
+                self.pool.give_back(connection)
         except (NotSent, NoAnswer, TimeoutError) as failure:
             slow = isinstance(failure, TimeoutError)
             return self._failed(hop, "no_answer" if connected else "unreached", slow=slow)
         self._heard_at[hop.address] = monotonic()
         self._shunned_until.pop(hop.address, None)
-        return None if response.status == 204 else response.headers.get(SAID, b"not_there").decode("latin-1")
+        return (
+            None if connection.status == 204 else connection.headers.get(SAID, b"not_there").decode("latin-1")
+        )
 
     def _failed(self, hop: Hop, reason: str, *, slow: bool) -> str:
         self._heard_at.pop(hop.address, None)

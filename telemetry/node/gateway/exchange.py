@@ -10,10 +10,11 @@ from time import monotonic, time_ns
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from httpunk import HeaderMap, HTTPunkError, Response, Version
+from httpunk import H1BodyError, HeaderMap, HTTPunkError, Version
 
+from telemetry.node.gateway.connection import BROKEN, Body, Connection
 from telemetry.node.gateway.headers import REQUEST_ID, ask_for_websocket, end_hop
-from telemetry.node.gateway.pool import Connection, Pool
+from telemetry.node.gateway.pool import Pool
 from telemetry.node.gateway.table import Route, Target
 from telemetry.node.gateway.tracecontext import Part, take_part
 from telemetry.traces.records import SpanEvent
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 # How long an instance may take to start its answer, and a caller to send or take the next piece of a body.
 PATIENCE_SECONDS = 300
+# To close on a caller that still sends would lose it an early answer, so its body is read for this long.
+LINGER_SECONDS = 5
+BROKE_OFF = "The instance's response broke off."
 
 _WELL_FORMED_ID = re.compile(rb"[\w.:+/=-]{1,128}").fullmatch
 
@@ -42,9 +46,7 @@ class Exchange:
     id = host = ""
     # At an edge, the address of the machine that answered a sampled request.
     machine = ""
-    body: bytes | AsyncIterator[bytes] | None = None
-    # Part of a streamed body is gone, so the request can go nowhere else.
-    body_spent = False
+    body: Body = None
     websocket = False
     # The next hop has the request, or may have.
     delivered = False
@@ -53,7 +55,9 @@ class Exchange:
     ended = 0.0
     # Why there was no whole response from an instance.
     error = ""
-    caller_left = timed_out = False
+    timed_out = False
+    # The rest of a streamed body, until something starts to send it.
+    _unread: AsyncIterator[bytes] | None = None
     events: tuple[SpanEvent, ...] = ()
     # More for the request's line.
     fields: dict[str, Any] | None = None
@@ -68,6 +72,11 @@ class Exchange:
     @property
     def elapsed_ms(self) -> float:
         return round(((self.ended or monotonic()) - self.started) * 1000, 3)
+
+    @property
+    def streamed(self) -> bool:
+        """Such a body is gone once it is sent, so the request can then go nowhere else."""
+        return not isinstance(self.body, bytes | None)
 
     def note(self, name: str, attributes: dict[str, Any] | None = None) -> None:
         self.events += (SpanEvent(name, time_ns(), attributes or {}),)
@@ -145,10 +154,10 @@ class Exchange:
             raise Refusal(400, "The request's body is malformed.") from None
         if length is None:
             self.headers["transfer-encoding"] = "chunked"
-        self.body = self._stream_body(first, pieces)
+        self.body, self._unread = self._stream_body(first, pieces), pieces
 
     async def _stream_body(self, first: bytes, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        self.body_spent = True
+        self._unread = None
         yield first
         try:
             async for piece in pieces:
@@ -173,81 +182,80 @@ class Exchange:
         self.ended = monotonic()
         await self.request.respond(refusal.status, headers=headers, body=body or None)
         self.size = len(body)
+        if self._unread:
+            with suppress(TimeoutError, *BROKEN):
+                async with asyncio.timeout(LINGER_SECONDS):
+                    async for _ in self._unread:
+                        pass
 
-    async def relay(self, pool: Pool, connection: Connection, response: Response) -> None:
+    async def relay(self, pool: Pool, far: Connection) -> None:
         """Passes the response on as it arrives."""
-        status, headers = response.status, response.headers
+        headers, upload = far.headers, far.upload
         end_hop(headers)
         headers[REQUEST_ID] = self.id
         try:
-            if status == 101:
-                await self._tunnel(response)
-                connection.transport.close()
-                return
-            pieces = response.aiter_bytes()
-            bodiless = self.request.method == "HEAD" or status in (204, 304)
-            length = b"0" if bodiless else headers.get("content-length")
-            # A short body goes out with its head, in one write. One of unknown length may be long in coming.
-            try:
-                first = b"" if length is None else await anext(pieces, b"")
-                if whole := length == b"%d" % len(first):
-                    await anext(pieces, None)
-            except (OSError, HTTPunkError):
-                raise Refusal(502, "The instance's response broke off.") from None
-            self.status = status
-            if not whole:
-                await self._stream_response(headers, first, pieces)
-        except BaseException:
-            connection.transport.abort()
-            await response.aclose()
+            if far.status == 101:
+                return await self._tunnel(far)
+            # A short body goes out with its head, in one write.
+            first = far.body.decode() or b""
+            self.status = far.status
+            if not (whole := far.body.is_complete):
+                await self._stream_response(far, first)
+        except BaseException as error:
+            far.abort()
+            if isinstance(error, H1BodyError) and not self.status:
+                raise Refusal(502, BROKE_OFF) from None
             raise
-        pool.give_back(connection)
-        if whole:
-            self.ended = monotonic()
-            await self.request.respond(status, headers=headers, body=first or None)
-            self.size = len(first)
+        pool.give_back(far)
+        try:
+            if whole:
+                self.ended = monotonic()
+                await self.request.respond(self.status, headers=headers, body=first or None)
+                self.size = len(first)
+            if upload and not self.error:
+                await asyncio.wait([upload], timeout=LINGER_SECONDS)
+        finally:
+            if upload:
+                upload.cancel()
+        return None
 
-    async def _stream_response(self, headers: HeaderMap, first: bytes, pieces: AsyncIterator[bytes]) -> None:
-        stream = await self.request.send_response(self.status, headers=headers, detect_eof=False)
-        length = headers.get("content-length")
-        piece: bytes | None = first
-        while piece is not None:
-            self.deadline = monotonic() + self.patience
-            self.size += len(piece)
-            if length == b"%d" % self.size:
-                # A caller that has the last byte may hang up at once, so nothing must be left to do then.
-                await anext(pieces, None)
-                break
+    async def _stream_response(self, far: Connection, piece: bytes) -> None:
+        stream = await self.request.send_response(self.status, headers=far.headers, detect_eof=False)
+        while not far.body.is_complete:
             if piece:
+                self.deadline = monotonic() + self.patience
                 await stream.send_data(piece)
+                self.size += len(piece)
             # Events may be far apart.
             self.deadline = math.inf
             try:
-                piece = await anext(pieces, None)
-            except (OSError, HTTPunkError):
-                self.error = "The instance's response broke off."
+                piece = await far.read()
+            except BROKEN:
+                self.error = BROKE_OFF
                 # Never a clean end, or the caller would take the part for the whole.
                 await stream.send_reset()
                 return
         self.ended = monotonic()
         self.deadline = self.ended + self.patience
-        await stream.send_data(piece or b"", end_stream=True)
+        self.size += len(piece)
+        await stream.send_data(piece, end_stream=True)
 
-    async def _tunnel(self, response: Response) -> None:
+    async def _tunnel(self, far: Connection) -> None:
         if not self.websocket:
             raise Refusal(502, "The instance switched protocols unasked.")
-        ask_for_websocket(response.headers)
+        ask_for_websocket(far.headers)
         self.status = 101
-        await self.request.respond(101, headers=response.headers)
+        await self.request.respond(101, headers=far.headers)
         # From here on, either side's end is the normal one.
         self.deadline, self.caller.exchange = math.inf, None
-        near, far = self.request.upgraded, response.upgraded
+        near = self.request.upgraded
         pumps = [asyncio.create_task(self._pump(*ends)) for ends in [(near, far, False), (far, near, True)]]
         try:
             await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for pump in pumps:
                 pump.cancel()
+            far.transport.close()
             await near.aclose()
 
     async def _pump(self, source: Any, sink: Any, counted: bool) -> None:

@@ -60,15 +60,15 @@ class Handoffs:
             headers = HeaderMap({"host": NO_HOST, SPANS: hop.token})
             try:
                 async with asyncio.timeout(SEND_SECONDS):
-                    connection, response = await self._pool.send(hop.address, "POST", "/", headers, body)
-                    await self._pool.finish(connection, response)
+                    connection = await self._pool.send(hop.address, "POST", "/", headers, body)
+                    self._pool.give_back(connection)
             except NotSent:
                 continue
             except (NoAnswer, TimeoutError):
                 if handoff.lines:
                     return None
                 continue
-            if response.status == 204:
+            if connection.status == 204:
                 return True
         return False
 

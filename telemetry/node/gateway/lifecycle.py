@@ -149,13 +149,13 @@ class Lifecycles:
         container = await self._watcher.refresh(id)
         while container and container.alive:
             try:
-                connection = await self._pool.connect(container.address)
+                connection = await self._pool.reach(container.address)
             except NotSent:
                 connection = None
             # Docker accepts on a published port before anything listens behind it, and then hangs up.
             await asyncio.sleep(PROBE_SECONDS)
-            if connection and not connection.client.closed:
-                return self._pool.give_back(connection)
+            if connection and not connection.closed:
+                return
             if monotonic() > deadline:
                 raise Refusal(504, f"The instance did not listen on its port in {READY_SECONDS} seconds.")
         raise Refusal(502, "The instance ended before it listened on its port.")

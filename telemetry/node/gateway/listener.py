@@ -121,7 +121,6 @@ class Caller(AutoServerProtocol):
                 task.uncancel()
                 await exchange.refuse(Refusal(504, f"No answer came in {proxy.patience:g} seconds."))
         except (asyncio.CancelledError, OSError, HTTPunkError):
-            exchange.caller_left = True
             if watcher:
                 await request.reset()
             else:

@@ -74,12 +74,12 @@ class Machine(Proxy):
             await exchange.request.respond(404, headers={SAID: declined.said})
 
     async def _serve(self, exchange: Exchange, route: Route, *, from_edge: bool, last: bool) -> None:
+        if exchange.may_have_body:
+            await exchange.start_body()
         if self.load.in_flight[route.app_id] >= self.max_in_flight:
             raise Refusal(503, "The app has too many requests in progress.") if last else Declined("full")
         self.load.enter(route.app_id)
         try:
-            if exchange.may_have_body:
-                await exchange.start_body()
             if route.app_id in self.lifecycles.starting or not self.instances.running(route):
                 route = await self._bring_up(exchange, route)
             if not await self._pass_on(exchange, route):
@@ -112,14 +112,14 @@ class Machine(Proxy):
         for target in targets:
             exchange.instance = target
             try:
-                connection, response = await self.pool.send(
+                connection = await self.pool.send(
                     target.address, exchange.request.method, exchange.target, exchange.headers, exchange.body
                 )
             except NotSent:
                 continue
             except NoAnswer:
                 raise exchange.unanswered("The instance took the request, but did not answer.") from None
-            await exchange.relay(self.pool, connection, response)
+            await exchange.relay(self.pool, connection)
             return True
         return False
 
