@@ -7,7 +7,9 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from rest_framework.exceptions import ValidationError
 
+from core.api.errors import as_api_error
 from core.errors import Conflict, Invalid
 
 
@@ -22,7 +24,8 @@ def form_page(
     if form.is_valid():
         try:
             return save(form.cleaned_data)
-        except (Conflict, Invalid) as error:
+        except (Conflict, Invalid, ValidationError) as refusal:
+            error = as_api_error(refusal)
             form.add_error(error.param if error.param in form.fields else None, error.message)
     return render(request, template, {"form": form, **context}, status=400 if form.is_bound else 200)
 

@@ -31,6 +31,7 @@ TABS = {
         "Settings": "app-settings",
     },
     "Alerts": {"Alerts": "alerts", "Rules": "alert-rules"},
+    "Cost": {"Spend": "cost", "Waste": "waste"},
     "Settings": {
         "Accounts": "settings",
         "Plans": "plans",

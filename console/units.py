@@ -1,6 +1,7 @@
 """Figures as people read them. Unknown is a dash, never zero."""
 
 from collections.abc import Callable
+from decimal import Decimal
 from functools import wraps
 from typing import Any
 
@@ -84,3 +85,14 @@ def duration(seconds: float) -> str:
 @_or_unknown
 def millis(value: float) -> str:
     return f"{_digits(value)} ms" if value < 1000 else duration(value / 1000)
+
+
+@_or_unknown
+def hours(value: float) -> str:
+    """Summed time, which in days would read as a date range."""
+    return f"{_digits(value)} h" if value >= 1 else duration(value * 3600)
+
+
+def rate(price: Decimal) -> str:
+    """Every digit of a price, as it was set."""
+    return f"${price.normalize():f}"

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
@@ -42,9 +40,8 @@ urlpatterns = [
     path("logs", logs.search_page, name="logs"),
     path("projects/<str:id>/lines", reads.project_lines, name="project-lines"),
     path("", include("console.manage.urls")),
-    *(
-        path("", include(f"console.{topic}.urls"))
-        for topic in ("agents", "traffic", "exports")
-        if (Path(__file__).parent / topic / "urls.py").exists()
-    ),
+    path("", include("console.insights.urls")),
+    path("", include("console.agents.urls")),
+    path("", include("console.traffic.urls")),
+    path("", include("console.exports.urls")),
 ]

@@ -8,7 +8,8 @@ from typing import Any
 from django.db.models import Count, F, Q, QuerySet, Sum
 from django.utils import timezone
 
-from console.fleet.rows import Status, is_fresh
+from console.fleet.ends import Status
+from console.fleet.rows import is_fresh
 from core.models import App, Instance
 from telemetry.metrics import series
 from telemetry.metrics.figures import Figures

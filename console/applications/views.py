@@ -1,5 +1,6 @@
 """The list of apps, and an app's instances and settings."""
 
+from dataclasses import replace
 from typing import Any
 
 from django import forms
@@ -10,12 +11,14 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from console.applications.rows import SORTS, app_rows, with_figures
-from console.fleet.rows import Status, current
+from console.fleet.ends import Status, end_status
+from console.fleet.rows import current
 from console.forms import NameToDelete, done, form_page, posted
 from console.pages import actor_of, back, choice_of, chosen_project, find_app, operator_page, page_of, text_of
 from core import applications
 from core.lookups import by_id
 from core.models import App, Instance, Project
+from diagnostics.reports.endings import end_of
 from telemetry import figures
 
 INSTANCE_TONES = {"running": "ok", "paused": "info"}
@@ -76,6 +79,12 @@ def new_app(request: HttpRequest) -> HttpResponse:
     return form_page(request, form, save, title="New app", button="Create", parent=reverse("apps"))
 
 
+def _instance_status(instance: Instance) -> Status:
+    if instance.native_id and (end := end_of(instance)):
+        return replace(end_status(end.cause, end.exit_code), explanation=" ".join(end.evidence))
+    return Status(instance.state.capitalize(), INSTANCE_TONES.get(instance.state, "neutral"))
+
+
 @operator_page
 def instances(request: HttpRequest, id: str) -> HttpResponse:
     app = find_app(id)
@@ -86,7 +95,7 @@ def instances(request: HttpRequest, id: str) -> HttpResponse:
         {
             "instance": instance,
             "now": None if instance.ended_at else current(found.get(instance.id)),
-            "status": Status(instance.state.capitalize(), INSTANCE_TONES.get(instance.state, "neutral")),
+            "status": _instance_status(instance),
         }
         for instance in page
     ]

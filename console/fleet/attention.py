@@ -2,17 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+from uuid import UUID
 
+from django.db.models import Q, QuerySet
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
+from django.utils import timezone
 
+from console.fleet.ends import FAILED, OOM_KILLED, end_status
 from console.fleet.nodes import Machine
 from console.fleet.sessions import in_state
 from core.models import Allocation, Instance, Notice, Session
+from destinations.models import Destination
+from diagnostics.alerts.models import Alert
+from diagnostics.network import monitor
+from diagnostics.reports.models import Milestone
 from telemetry import sampler
 
 # Of each kind, so that a flood of one cannot hide the others.
 MOST_OF_A_KIND = 5
+RECENT = timedelta(days=1)
 TONES = ["bad", "warn", "info"]
 
 
@@ -28,8 +38,68 @@ class Concern:
 
 
 def concerns(machines: list[Machine]) -> list[Concern]:
-    found = [*_sampler(), *_nodes(machines), *_unreadable(), *_notices()]
+    killed, failed = _recent_ends(OOM_KILLED), _recent_ends(FAILED)
+    found = [
+        *_sampler(),
+        *_nodes(machines),
+        *_ends(killed, "oom", "OOM kills"),
+        *_alerts(killed),
+        *_ends(failed, "failed", "failures"),
+        *_connections(),
+        *_unreadable(),
+        *_notices(),
+    ]
     return sorted(found, key=lambda concern: TONES.index(concern.tone))
+
+
+def _recent_ends(kind: Q) -> QuerySet[Milestone]:
+    return Milestone.objects.filter(kind, at__gt=timezone.now() - RECENT)
+
+
+def _ends(ends: QuerySet[Milestone], state: str, noun: str) -> Iterator[Concern]:
+    """The newest few, with one row for each session or instance, however often it ended."""
+    newest = list(ends.select_related("session", "instance__app").order_by("-at")[:MOST_OF_A_KIND])
+    latest: dict[UUID, Milestone] = {}
+    for end in newest:
+        latest.setdefault(end.compute_id, end)
+    for end in latest.values():
+        status = end_status(end.cause, end.exit_code)
+        if instance := end.instance:
+            name = f"{instance} of {instance.app}"
+            href = reverse("app", args=[instance.app_id], query={"instance": str(instance)})
+        else:
+            name, href = str(end.session), reverse("session", args=[end.session_id])
+        yield Concern(status.tone, f"{name} {status.explanation}", href=href, at=end.at)
+    if len(newest) == MOST_OF_A_KIND and (count := ends.count()) > MOST_OF_A_KIND:
+        href = reverse("sessions", query={"state": state, "sort": "created"})
+        yield Concern(status.tone, f"{count:,} {noun} in the last day", href=href)
+
+
+def _alerts(killed: QuerySet[Milestone]) -> Iterator[Concern]:
+    """But for those that say what another row does."""
+    firing = Alert.objects.filter(state=Alert.State.FIRING).exclude(kind="node_offline")
+    for owner in ("session", "instance"):
+        firing = firing.exclude(kind="oom_kill", subject_id__in=killed.exclude(**{owner: None}).values(owner))
+    for alert in firing.order_by("-fired_at")[:MOST_OF_A_KIND]:
+        yield Concern(
+            "bad", alert.rule_name, alert.message, reverse("alert", args=[alert.id]), alert.fired_at
+        )
+    if (more := firing.count() - MOST_OF_A_KIND) > 0:
+        yield Concern("bad", f"{more:,} more firing", href=reverse("alerts", query={"state": "firing"}))
+
+
+def _connections() -> Iterator[Concern]:
+    for destination in Destination.objects.filter(failing=True).select_related("project")[:MOST_OF_A_KIND]:
+        title, href = (
+            f"Export to {destination.name} is failing",
+            reverse("destination", args=[destination.id]),
+        )
+        yield Concern("warn", title, f"In the project {destination.project}.", href)
+    counts = monitor.status_counts()
+    for status, tone in (("offline", "bad"), ("degraded", "warn")):
+        if count := counts[status]:
+            title = f"The network is {status} for {count:,} project{pluralize(count)}"
+            yield Concern(tone, title, "Agents' calls to their providers are failing.", reverse("network"))
 
 
 def _sampler() -> Iterator[Concern]:

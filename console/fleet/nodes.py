@@ -10,7 +10,8 @@ from django.views.decorators.http import require_POST
 
 from console import units
 from console.charts import Chart, Series
-from console.fleet.rows import Status, session_rows
+from console.fleet.ends import Status
+from console.fleet.rows import session_rows
 from console.fleet.sessions import in_state, ordered
 from console.forms import done, form_page, posted, show_secret
 from console.pages import actor_of, base_url, choice_of, operator_page, page_of

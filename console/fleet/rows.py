@@ -7,7 +7,9 @@ from datetime import datetime
 from django.db.models import Q
 from django.utils import timezone
 
+from console.fleet.ends import Status, end_status
 from core.models import Allocation, Session
+from diagnostics.reports.endings import Cause, End, end_of
 from telemetry import figures, sampler
 from telemetry.models import Figures
 from telemetry.observations import LIFECYCLE, current_allocations
@@ -24,21 +26,17 @@ REASONS = {
 
 
 @dataclass(frozen=True)
-class Status:
-    label: str
-    tone: str = "neutral"
-    explanation: str = ""
-
-
-@dataclass(frozen=True)
 class SessionRow:
     session: Session
     allocation: Allocation | None
     figures: Figures | None
+    end: End | None
 
     @property
     def ended(self) -> bool:
-        return self.allocation is not None and self.allocation.state in Allocation.ENDED
+        """One that was lost with its node may yet come back."""
+        released = self.allocation is not None and self.allocation.state in Allocation.ENDED
+        return released or (self.end is not None and self.end.cause != Cause.NODE_LOST)
 
     @property
     def now(self) -> Figures | None:
@@ -56,8 +54,8 @@ class SessionRow:
             return Status("Inconsistent", "bad", found.reason)
         if self.session.mode != Session.Mode.HOSTED:
             return Status("Not hosted", explanation="Only a hosted session has compute to measure.")
-        if self.ended:
-            return Status("Ended")
+        if self.end:
+            return end_status(self.end.cause, self.end.exit_code)
         match self.allocation and LIFECYCLE.get(self.allocation.state):
             case "active" if found and found.reason in REASONS:
                 return Status("No sample", "warn", REASONS[Reason(found.reason)])
@@ -92,4 +90,5 @@ def session_rows(sessions: Iterable[Session], *, live: bool = False) -> list[Ses
     if live:
         running = [one for one in listed if one.id in allocations and not allocations[one.id].ended_at]
         found |= zip((one.id for one in running), figures.live(running), strict=True)
-    return [SessionRow(one, allocations.get(one.id), found.get(one.id)) for one in listed]
+    ends = {id: end_of(allocation) for id, allocation in allocations.items()}
+    return [SessionRow(one, allocations.get(one.id), found.get(one.id), ends.get(one.id)) for one in listed]

@@ -7,13 +7,22 @@ from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from console.fleet.ends import FAILED, OOM_KILLED
 from console.fleet.rows import PROVIDERS, REASONS, is_fresh, session_rows
 from console.pages import choice_of, chosen_project, is_refresh, operator_page, page_of, text_of
 from core.lookups import get_node
 from core.models import Allocation, Session
+from diagnostics.reports.models import Milestone
 from telemetry.models import Figures
 
-STATES = {"running": "Running", "sleeping": "Sleeping", "ended": "Ended", "unreadable": "Cannot be read"}
+STATES = {
+    "running": "Running",
+    "sleeping": "Sleeping",
+    "ended": "Ended",
+    "oom": "OOM killed",
+    "failed": "Failed",
+    "unreadable": "Cannot be read",
+}
 FIGURE_SORTS = {"cpu": "cpu_cores", "memory": "memory_bytes"}
 SORTS = [*FIGURE_SORTS, "name", "created"]
 
@@ -29,6 +38,8 @@ def in_state(state: str) -> Q:
         "running": running,
         "sleeping": Q(_has(state=Allocation.State.SUSPENDED)),
         "ended": Q(_has()) & ~Q(_has(ended_at=None)),
+        "oom": Q(id__in=Milestone.objects.filter(OOM_KILLED).values("session")),
+        "failed": Q(id__in=Milestone.objects.filter(FAILED).values("session")),
         "unreadable": inconsistent | (running & Q(figures__reason__in=REASONS)),
     }[state]
 

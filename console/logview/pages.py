@@ -31,7 +31,7 @@ def _viewer(kind: str, id: UUID, project_id: UUID, chosen: Selection, **fixed: s
         "options": {
             "lines": link("lines", chosen.query),
             "context": link("lines"),
-            "trace": f"/projects/{project_id}/traces/TRACE",
+            "trace": reverse("trace", args=[project_id, "TRACE"]),
             "highlight": chosen.highlight,
             "follow": chosen.follow and not several,
             "still": "The newest matches. Open one app to follow it." if several else "A fixed time range",

@@ -13,7 +13,7 @@ from django.template import RequestContext
 from django.template.defaultfilters import pluralize
 from django.template.loader import render_to_string
 from django.templatetags.static import static
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
@@ -29,7 +29,19 @@ register = template.Library()
 # Shares of a limit at which a meter changes colour.
 WARN_AT, BAD_AT = 0.75, 0.9
 
-for _name in ("size", "count", "compact", "number", "cores", "percent", "usd", "duration", "millis"):
+for _name in (
+    "size",
+    "count",
+    "compact",
+    "number",
+    "cores",
+    "percent",
+    "usd",
+    "rate",
+    "duration",
+    "hours",
+    "millis",
+):
     register.filter(_name, getattr(units, _name))
 
 
@@ -58,11 +70,6 @@ def ago(value: datetime | float | str | None) -> str:
     span = " ".join(units.duration(abs(seconds)).split()[:2])
     text = "just now" if abs(seconds) < 5 else f"{span} ago" if seconds > 0 else f"in {span}"
     return format_html('<time datetime="{}" data-local="title">{}</time>', moment.isoformat(), text)
-
-
-@register.filter
-def age(moment: datetime | None) -> float | None:
-    return max(0, (timezone.now() - moment).total_seconds()) if moment else None
 
 
 @register.filter
@@ -242,30 +249,21 @@ def keep_params(context: RequestContext, *names: str) -> str:
     return format_html_join("", '<input type="hidden" name="{}" value="{}">', kept)
 
 
-def _path(name: str, *arguments: Any) -> str:
-    try:
-        return reverse(name, args=arguments)
-    except NoReverseMatch:
-        return ""
-
-
 @register.simple_tag(takes_context=True)
 def sidebar(context: RequestContext) -> dict[str, list[dict[str, Any]]]:
     here = context.request.path + "/"
-    return {
-        group: [
-            {"label": label, "path": path, "icon": symbol, "current": here.startswith(path + "/")}
-            for label, name, symbol in links
-            if (path := _path(name))
-        ]
-        for group, links in navigation.SIDEBAR.items()
-    }
+
+    def entry(label: str, name: str, symbol: str) -> dict[str, Any]:
+        path = reverse(name)
+        return {"label": label, "path": path, "icon": symbol, "current": here.startswith(path + "/")}
+
+    return {group: [entry(*link) for link in links] for group, links in navigation.SIDEBAR.items()}
 
 
 @register.inclusion_tag("console/parts/tabs.html", takes_context=True)
 def tabs(context: RequestContext, section: str, *arguments: Any) -> dict[str, Any]:
     named = navigation.TABS[section]
-    paths = {label: path for label, name in named.items() if (path := _path(name, *arguments))}
+    paths = {label: reverse(name, args=arguments) for label, name in named.items()}
     return {"section": section, "paths": paths, "here": context.request.path}
 
 
