@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 POLL_SECONDS = 1.0
 # Polls are spaced out so that one kind of them takes at most this share of a core.
-MAX_CORE_SHARE = 0.004
+MAX_CORE_SHARE = 0.003
 MAX_POLL_SECONDS = 15.0
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -34,15 +34,27 @@ class Cgroup:
     memory: str
     cpu: str
     cpuacct: str
+    # Opening a file costs several times what reading it does, so the two that are polled stay open.
+    _open: dict[str, int] = field(default_factory=dict)
+
+    def close(self) -> None:
+        while self._open:
+            os.close(self._open.popitem()[1])
+
+    def _memory_figure(self, name: str) -> int:
+        if name not in self._open:
+            self._open[name] = os.open(f"{self.memory}/{name}", os.O_RDONLY)
+        return int(os.pread(self._open[name], 32, 0))
 
     def usage(self) -> int:
-        return int(_read(self.memory + ("/memory.current" if self.v2 else "/memory.usage_in_bytes")))
+        return self._memory_figure("memory.current" if self.v2 else "memory.usage_in_bytes")
 
     def high_water(self) -> int | None:
         """The most that `usage` ever was. Version 2 has kept it since Linux 5.19."""
-        with suppress(FileNotFoundError):
-            return int(_read(self.memory + ("/memory.peak" if self.v2 else "/memory.max_usage_in_bytes")))
-        return None
+        try:
+            return self._memory_figure("memory.peak" if self.v2 else "memory.max_usage_in_bytes")
+        except FileNotFoundError:
+            return None
 
     def inactive_file(self) -> int:
         name = b"inactive_file" if self.v2 else b"total_inactive_file"
@@ -72,7 +84,8 @@ def locate(container_id: str, pid: int, parent: str = "") -> Cgroup | None:
     own = _own_paths(container_id, pid)
     for path in [*own.values(), *_usual_paths(container_id, parent)]:
         mounts = ("", "", "") if v2 else ("memory", "cpu", "cpuacct")
-        cgroup = Cgroup(v2, *(str(ROOT / mount / own.get(mount, path)) for mount in mounts))
+        memory, cpu, cpuacct = (str(ROOT / mount / own.get(mount, path)) for mount in mounts)
+        cgroup = Cgroup(v2, memory, cpu, cpuacct)
         with suppress(OSError):
             cgroup.cpu_counters()
             return cgroup

@@ -59,6 +59,10 @@ class Gauge:
             return False
         return True
 
+    def close(self) -> None:
+        if self.cgroup:
+            self.cgroup.close()
+
     def ran_out_of_memory(self, evidence: Evidence) -> None:
         if self._high_water:
             # It stood at its mark just now, even if that is no new one.

@@ -1,6 +1,7 @@
 """Readings of containers."""
 
 import asyncio
+import time
 
 import docker.errors
 import msgspec
@@ -10,7 +11,7 @@ from core import sightings
 from telemetry.node import peaks
 from telemetry.node.docker import cgroups, engine
 from telemetry.node.docker.container import Container
-from telemetry.node.docker.gauge import Gauge
+from telemetry.node.docker.gauge import YOUNG_SECONDS, Gauge
 from telemetry.node.docker.reporter import find
 from telemetry.node.docker.watcher import Watcher
 from telemetry.node.protocol import Reading, Result, Target
@@ -18,12 +19,15 @@ from telemetry.node.protocol import Reading, Result, Target
 # Half of the threads that talk to Docker, so that events never wait for statistics.
 STATS_AT_ONCE = engine.POOL_SIZE // 2
 SETTLE_SECONDS = 0.5
+# Between samples, throttling matters only as the last known figure of a container that ends.
+THROTTLING_EVERY = 10
 
 
 class DockerReader:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
         self._stats_turns = asyncio.Semaphore(STATS_AT_ONCE)
+        self._polls = 0
 
     async def run(self) -> None:
         async def poll() -> float:
@@ -32,10 +36,15 @@ class DockerReader:
         await peaks.keep_polling(poll)
 
     def _poll(self) -> None:
+        self._polls += 1
+        young_since = time.time() - YOUNG_SECONDS
         for id, gauge in self._watcher.gauges.items():
             container = self._watcher.containers[id]
             if container.verdict or not container.judged:
-                gauge.poll(throttling=container.cpu_limit is not None)
+                due = (
+                    self._polls % THROTTLING_EVERY == 0 or (container.evidence.started_at or 0) > young_since
+                )
+                gauge.poll(throttling=due and container.cpu_limit is not None)
 
     async def read(self, target: Target, *, sampling: bool) -> Result:
         watcher = self._watcher

@@ -136,8 +136,8 @@ class Watcher:
                         client.close()
                 await asyncio.sleep(RETRY_SECONDS if self.problem else 0.2)
         finally:
-            for id, gauge in self.gauges.items():
-                gauge.record(self.containers[id].evidence)
+            for id in list(self.gauges):
+                self._retire_gauge(self.containers[id])
             self._save()
 
     def _set_problem(self, problem: engine.DockerProblem | None) -> None:
@@ -297,6 +297,7 @@ class Watcher:
     def _retire_gauge(self, container: Container) -> None:
         if gauge := self.gauges.pop(container.id, None):
             gauge.record(container.evidence)
+            gauge.close()
 
     async def _inspect(self, method: str, id: str) -> tuple[dict[str, Any] | None, bool]:
         """What Docker has of it, and whether there is no such thing. It waits while Docker is away."""
