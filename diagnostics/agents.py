@@ -76,7 +76,7 @@ class InputConfig(AgentView):
         if not _fits(agent_id):
             raise Invalid(f"An agent's id is at most {MAX_AGENT} characters, without NUL.", param="agentId")
         checked = validated(AgentSettingsSerializer, request.data)
-        config = json.dumps({**request.data, **checked}, sort_keys=True, separators=(",", ":"))
+        config = json.dumps(dict(request.data) | checked, sort_keys=True, separators=(",", ":"))
         if len(config) > MAX_CONFIG_BYTES:
             raise TooLarge(f"A config may be at most {MAX_CONFIG_BYTES // 1024} KiB.")
         stored, created = self.project.agent_configs.update_or_create(

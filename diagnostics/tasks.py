@@ -20,7 +20,7 @@ AWAITED_FOR = timedelta(days=7)
 @every(probes.INTERVAL.total_seconds())
 def probe_unwell() -> None:
     for project_id in probes.unwell_projects():
-        probe.apply_async([project_id], expires=probes.INTERVAL.total_seconds())
+        probe.apply_async((project_id,), expires=probes.INTERVAL.total_seconds())
 
 
 @shared_task

@@ -153,7 +153,7 @@ def _tables(request: HttpRequest, found: Breakdown) -> list[dict[str, Any]]:
 
 
 def _session_names(ids: list[UUID | None]) -> dict[UUID | None, str]:
-    return {session.id: str(session) for session in Session.objects.filter(id__in=set(ids) - {None})}
+    return {session.id: str(session) for session in Session.objects.filter(id__in=set(filter(None, ids)))}
 
 
 @operator_page

@@ -53,7 +53,7 @@ def _reader(secret: Any) -> Key | None:
 
 def _health_for(secret: str) -> Snapshot | None:
     key = _reader(secret)
-    return key and monitor.health(key.project)
+    return monitor.health(key.project) if key else None
 
 
 async def feed(

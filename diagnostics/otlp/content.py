@@ -41,7 +41,7 @@ EVENT_CONTENT = {
     *("system_reminders", "new_context", "tools", "tool", "body", "content", "message", "rationale"),
     *("response", "response.model_output", "completion", "input", "output", "arguments", "tool_calls"),
     *("tool_input", "tool_output", "tool_parameters", "tool_result", "full_command", "bash_command"),
-    *("file_path", "diff", "hook_definitions"),
+    *("prompt_text", "response_text", "file_path", "diff", "hook_definitions"),
 }
 # A tool's error is its output.
 TOOL_CONTENT = EVENT_CONTENT | {"error", "error.message"}

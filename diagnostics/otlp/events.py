@@ -88,7 +88,7 @@ def _codex(name: str, log: LogRecord) -> Piece:
             cache_write=("cache_write_token_count",),
             input_includes_cache=True,
         )
-        piece.receipt = usage and _receipt(log, OPENAI[0], usage, at)
+        piece.receipt = _receipt(log, OPENAI[0], usage, at) if usage else None
     if name in CODEX_REQUESTS | CODEX_STREAMS:
         error = values.text(attributes, "error.message", most=MAX_ERROR_TEXT)
         answered = bool(piece.receipt) or failures.is_http_status(attributes.get("http.response.status_code"))

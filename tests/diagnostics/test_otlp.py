@@ -126,7 +126,7 @@ def test_content_is_stored_only_if_the_app_opts_in(member, project, keep):
     names = ["input.messages", "output.messages", "system_instructions", "prompt", "completion.0.content"]
     tool = gen_ai("execute_tool", tool__call__arguments=CANARY, tool__call__result=CANARY)
     logs = [
-        claude("user_prompt", prompt=CANARY),
+        claude("user_prompt", prompt=CANARY, prompt_text=CANARY),
         claude("tool_result", tool_name="Bash", tool_parameters=CANARY, tool_input=CANARY, error=CANARY),
         claude("api_request_body", body=CANARY),
         event("user_prompt", {"prompt": CANARY}, CANARY),
