@@ -1,5 +1,6 @@
 """Opens and ends the sessions of watched commands."""
 
+import time
 from datetime import timedelta
 
 from django.db import IntegrityError, transaction
@@ -20,6 +21,7 @@ MARK = {"started_by": "sandscope run"}
 NOT_RECORDED = "A terminal's screen is stored only with `sandscope run --record`."
 # What a command left running, or had still to flush, may write for this long after its end.
 TOKEN_GRACE = timedelta(hours=1)
+MAX_AGE_SECONDS = 30
 
 
 def runs() -> QuerySet[Allocation]:
@@ -38,18 +40,12 @@ def open_run(
     user_id: str,
     actor: Actor,
 ) -> tuple[Session, str]:
-    """Also returns the session's token.
-
-    The caller says which process is read, so three things keep a key from spying with it. The node is chosen
-    by a machine id that only that machine's users can work out, it must serve this project, and the figures
-    that it reads are shown to operators alone.
-    """
-    nodes = Node.objects.filter(machine_id=machine_id, removed_at=None).order_by("-last_seen_at")
+    """Also returns the session's token."""
     session = create_session(project, name=name, metadata=MARK, discovered=True)
     allocation = Allocation(
         session=session,
         provider_type=PROVIDER,
-        node=next((node for node in nodes if node.may_serve(project)), None),
+        node=_reader_of(project, machine_id, native_id),
         native_id=native_id,
         name=name,
         evidence=evidence.dump(Evidence(started_at=started_at)),
@@ -64,6 +60,20 @@ def open_run(
         project, name="sandscope run", scopes=scopes, user_id=user_id, session=session, actor=actor
     )
     return session, token
+
+
+def _reader_of(project: Project, machine_id: str, native_id: str) -> Node | None:
+    """The caller says which process is read, so this keeps a key from watching other people's.
+
+    It must know a machine id that no route gives out, the node must serve its project, and the process
+    must be new. The node reads only a process that did start at the time in its id.
+    """
+    started = float(native_id.partition(":")[2])
+    for node in Node.objects.filter(machine_id=machine_id, removed_at=None).order_by("-last_seen_at"):
+        age = time.time() + (node.clock_skew_seconds or 0) - started
+        if node.may_serve(project) and age < MAX_AGE_SECONDS:
+            return node
+    return None
 
 
 @transaction.atomic

@@ -8,6 +8,8 @@ from rest_framework.response import Response
 
 from core import keys, lookups
 from core.api.fields import Strict
+from core.api.paging import PageQuery, page_of, paged
+from core.api.sessions import SessionSerializer
 from core.api.views import ProjectView, validated
 from core.audit import CORE_KEY_HOLDER
 from core.errors import NotFound
@@ -23,7 +25,9 @@ LATEST_TIME = 253_402_214_399
 class RunOpeningSerializer(Strict):
     name = serializers.CharField(max_length=255, allow_blank=True)
     machine_id = serializers.CharField(max_length=200)
-    native_id = serializers.RegexField(r"^[0-9]{1,10}:[0-9.]{1,30}$", help_text="Process id and start time.")
+    native_id = serializers.RegexField(
+        r"^[0-9]{1,10}:[0-9]{1,12}(\.[0-9]{1,9})?$", help_text="Process id and start time."
+    )
     started_at = serializers.FloatField(min_value=0, max_value=LATEST_TIME, help_text="Unix seconds.")
     output_stored = serializers.BooleanField(default=True)
 
@@ -55,7 +59,12 @@ class RunView(ProjectView):
             super().perform_authentication(request)
 
 
-class OpenRunView(RunView):
+class SandboxesView(RunView):
+    @extend_schema(parameters=[PageQuery], responses=page_of(SessionSerializer))
+    def get(self, request: Request) -> Response:
+        """The project's sessions."""
+        return paged(request, self.project.sessions.all(), SessionSerializer)
+
     @extend_schema(request=RunOpeningSerializer, responses={201: OpenedRunSerializer})
     def post(self, request: Request) -> Response:
         """Opens a session for a local process, as `sandscope run` does."""
