@@ -102,6 +102,17 @@ def test_a_registered_instance_is_served_logged_and_counted(site, origin):
     assert (counts, site.points()[-1]["instances_running"]) == ([1, 0, 1], 1)
 
 
+def test_requests_are_in_flight_before_they_have_lines(site, origin):
+    site.register(origin.address)
+    with ThreadPoolExecutor() as threads:
+        held = [threads.submit(site.get, "/wait") for _ in range(3)]
+        try:
+            eventually(lambda: site.points()[-1]["in_flight"] == 3)
+        finally:
+            origin.release()
+    assert [each.result().status_code for each in held] == [200] * 3
+
+
 def test_with_one_of_two_nodes_stopped_a_trace_reads_edge_machine_app(stack, site, tmp_path):
     resource = Resource({"service.name": "api"})
     exporter = OTLPSpanExporter(
@@ -118,12 +129,15 @@ def test_with_one_of_two_nodes_stopped_a_trace_reads_edge_machine_app(stack, sit
     node = ["--core", stack.url, "--discover", "off", "--gateway-listen", "127.0.0.1:0"]
     with Origin("first", work) as here, Origin("second", work) as there:
         site.configure(traces={"sample_rate": 1})
-        site.register(here.address)
+        nearby = site.register(here.address)
         site.register(there.address, node_id=second["id"])
         with running(second["key"], tmp_path, "node", *node):
             eventually(lambda: site.get().json()["name"] == "second")
         # The two take turns, so one of these is offered to the stopped node first.
         responses = [site.get(), site.get()]
+        stack.core.delete(f"{site.path}/instances/{nearby['id']}")
+        refused = eventually(lambda: (response := site.get()).status_code == 502 and response)
+        [lone] = site.spans_of(refused, 1)
     stack.core.delete(f"/core/v1/sandbox/nodes/{second['id']}")
 
     assert [response.json()["name"] for response in responses] == ["first", "first"]
@@ -135,6 +149,7 @@ def test_with_one_of_two_nodes_stopped_a_trace_reads_edge_machine_app(stack, sit
     assert (tried["name"], answered["name"]) == ("sbx.node.tried", "sbx.node.answered")
     assert tried["attributes"] == {"sbx.node.name": "second", "sbx.node.said": "unreached"}
     assert answered["attributes"]["sbx.node.tries"] == 2
+    assert (lone["status"], lone["events"][-1]["name"]) == ("error", "sbx.table.waited")
 
 
 def test_an_edge_serves_from_disk_without_core_and_ends_when_its_key_is_revoked(

@@ -139,7 +139,7 @@ class Exchange:
     async def start_body(self) -> None:
         """A body that came in one piece is held, so it can be offered to more than one machine."""
         pieces = self.request.aiter_bytes()
-        first = b""
+        first: bytes | None = b""
         try:
             while first == b"":
                 first = await anext(pieces, None)
@@ -173,7 +173,7 @@ class Exchange:
     async def refuse(self, refusal: Refusal) -> None:
         self.status, self.error = refusal.status, refusal.message
         self.deadline = monotonic() + self.patience
-        headers = HeaderMap({"content-type": "text/plain; charset=utf-8"})
+        headers = HeaderMap([("content-type", "text/plain; charset=utf-8")])
         if self.id:
             headers[REQUEST_ID] = self.id
         if refusal.status == 503:

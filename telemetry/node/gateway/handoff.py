@@ -57,7 +57,7 @@ class Handoffs:
         for hop in sorted(route.machines, key=lambda hop: hop.address != preferred):
             if hop.address != preferred and await self._ask(hop) in ("unreached", "no_answer"):
                 continue
-            headers = HeaderMap({"host": NO_HOST, SPANS: hop.token})
+            headers = HeaderMap([("host", NO_HOST), (SPANS, hop.token)])
             try:
                 async with asyncio.timeout(SEND_SECONDS):
                     connection = await self._pool.send(hop.address, "POST", "/", headers, body)
