@@ -47,7 +47,7 @@ def postgres(home: Home, **overrides: str) -> Child:
     data = home.path / "postgres"
     version_file = data / "PG_VERSION"
     folder = programs.postgres_folder(home, int(version_file.read_text()) if version_file.exists() else None)
-    as_user, owner = _unprivileged()
+    as_user, owner = _unprivileged(home)
     if not data.exists():
         _create_cluster(home, [*as_user, folder / "initdb"], owner, sync=overrides.get("fsync") != "off")
     if data.stat().st_uid != owner:
@@ -85,7 +85,7 @@ def redis(home: Home) -> Child:
     )
 
 
-def _unprivileged() -> tuple[list[str], int]:
+def _unprivileged(home: Home) -> tuple[list[str], int]:
     """PostgreSQL refuses uid 0. Gives the command prefix that avoids it, and who then owns the files.
 
     Plain `su` would not do: the data may be under a home that only root can enter.
@@ -93,13 +93,15 @@ def _unprivileged() -> tuple[list[str], int]:
     if os.geteuid() != 0:
         return [], os.geteuid()
     in_namespace = ["unshare", "--user", f"--map-user={NOBODY}", f"--map-group={NOBODY}"]
-    # Containers forbid user namespaces. There it runs as nobody, with leave to enter root's folders.
+    # Containers forbid user namespaces, and one cannot enter another user's folders. In both cases it runs
+    # as nobody, with leave to enter any folder.
     as_nobody = [
         *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--pdeathsig=keep"),
         *("--securebits=+no_setuid_fixup", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
     ]
     for prefix, owner in ((in_namespace, 0), (as_nobody, NOBODY)):
-        if shutil.which(prefix[0]) and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
+        probe = [*prefix, "ls", str(home.folder("run"))]
+        if shutil.which(prefix[0]) and subprocess.run(probe, capture_output=True).returncode == 0:
             return prefix, owner
     raise click.ClickException(
         "PostgreSQL cannot run as root here: run as an ordinary user, or set SANDSCOPE_DATABASE_URL."
