@@ -32,7 +32,7 @@ class AllocationSerializer(AllocationStateSerializer):
     id = serializers.UUIDField(read_only=True)
     session_id = serializers.UUIDField(read_only=True)
     provider_type = serializers.RegexField(
-        r"^[a-z][a-z0-9_-]{0,31}$",
+        r"^[a-z][a-z0-9_]{0,31}$",
         error_messages={"invalid": "Use a lower-case name, such as docker, e2b, microsandbox or process."},
     )
     native_id = serializers.CharField(max_length=255)

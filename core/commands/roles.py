@@ -26,8 +26,7 @@ def web(host: str, port: int) -> None:
     # This also loads every view now, and not in the first request.
     if problems := [problem for problem in checks.run_checks() if problem.is_serious()]:
         raise click.ClickException(f"{problems[0].msg} {problems[0].hint or ''}")
-    # What is loaded by now lives for good, so the collector need not walk it again.
-    gc.freeze()
+    _calm_the_collector()
     uvicorn.run(
         application,
         host=host,
@@ -69,4 +68,11 @@ def _celery(*arguments: str) -> None:
     load_django()
     from core.site.celery import app
 
+    _calm_the_collector()
     app.start(["--quiet", *arguments])
+
+
+def _calm_the_collector() -> None:
+    """What is loaded by now lives for good, and a large sweep spent half its time in collections."""
+    gc.freeze()
+    gc.set_threshold(50_000)
