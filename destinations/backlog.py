@@ -1,5 +1,6 @@
 """What feeds have yet to send, from row counts and cursors alone."""
 
+from typing import Any
 from uuid import UUID
 
 from django.db import connection
@@ -49,7 +50,7 @@ def exporting(project_ids: list[UUID]) -> list[UUID]:
         return [id for (id,) in cursor.fetchall()]
 
 
-def pending_logs(feed: Feed) -> QuerySet[Log]:
+def pending_logs(feed: Feed) -> QuerySet[Any]:
     """Logs with lines above `done`, up to `end`. The one that has waited longest is first."""
     logs = Log.objects.filter(app__in=feed.destination.chosen_apps()).annotate(
         cursor=FilteredRelation("export_cursors", condition=Q(export_cursors__feed=feed)),

@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import uuid4
 
-from django.db import transaction
+from django.db import DatabaseError, transaction
 from django.db.models import F, QuerySet
 from django.db.models.functions import Greatest, Least
 from django.utils import timezone
@@ -57,6 +57,11 @@ def send_pending(feed_id: int) -> float | None:
         return _take_turn(held.select_related("destination__project__account__plan").get())
     except (LeaseLost, Feed.DoesNotExist):
         return 0
+    except Exception as error:
+        if not isinstance(error, DatabaseError):
+            problem = f"Sandscope could not prepare a batch ({type(error).__name__})."
+            held.update(last_error=problem, last_error_at=timezone.now())
+        raise
     finally:
         held.update(lease=None, leased_until=now, ran_at=timezone.now())
 
@@ -95,7 +100,7 @@ def _give_up_stale(feed: Feed) -> None:
 
 
 def _send(feed: Feed, records: Sequence[Any], outcome: Outcome) -> None:
-    """Halves what is too large, down to single records. Stops at the first answer that asks for a retry."""
+    """Splits what is too large, down to single records. Stops at the first answer that asks for a retry."""
     body = transport.encode(feed.destination, source_of(feed.source).request(records))
     if len(body) <= feed.max_bytes or len(records) == 1:
         if not _held(feed).update(leased_until=timezone.now() + runners.LEASE):
@@ -105,10 +110,11 @@ def _send(feed: Feed, records: Sequence[Any], outcome: Outcome) -> None:
             _note(outcome, answer, len(records))
             return
         feed.max_bytes = max(MIN_REQUEST_BYTES, len(body) * 3 // 4)
-    middle = len(records) // 2
-    _send(feed, records[:middle], outcome)
-    if not outcome.retry:
-        _send(feed, records[middle:], outcome)
+    size = len(records) // max(2, -(-len(body) // feed.max_bytes)) + 1
+    size = min(size, len(records) - 1)
+    for start in range(0, len(records), size):
+        if not outcome.retry:
+            _send(feed, records[start : start + size], outcome)
 
 
 def _note(outcome: Outcome, answer: Answer, count: int) -> None:

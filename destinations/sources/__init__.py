@@ -32,7 +32,7 @@ class Source(Protocol):
         """Makes a feed that is new, or that has gained these apps, start from now."""
 
     def take(self, feed: Feed) -> Batch | None:
-        """What is next, of about half of `feed.max_bytes`. None if nothing is pending."""
+        """What is next, meant to fit in `feed.max_bytes`. None if nothing is pending."""
 
     def take_stale(self, feed: Feed, cutoff: datetime) -> Batch | None:
         """Some of what was received before the cutoff, as lost. None if nothing was."""

@@ -147,7 +147,7 @@ def _members(text: str) -> dict[str, Any]:
 
 
 def _details(text: str) -> bytes:
-    attributes = {}
+    attributes: dict[str, Any] = {}
     for name, value in _members(text).items():
         if type(value) is dict:
             attributes |= {f"sandscope.{name}.{inner}": it for inner, it in value.items()}

@@ -27,8 +27,9 @@ from telemetry.otlp.values import write_attributes
 
 NOTICE = "export.dropped"
 MAX_LOGS = 200
-# What a line takes as a log record, beyond what the store counts, leaves the rest of a request's room.
-SHARE_OF_REQUEST = 0.75
+MAX_LINES = 30_000
+# A line takes about as much as a log record as it does in the store. This leaves room for the difference.
+SHARE_OF_REQUEST = 0.85
 # These bound one transaction of giving up.
 STALE_BYTES = 16 * 2**20
 STALE_SECONDS = 2
@@ -53,13 +54,13 @@ def take(feed: Feed) -> Batch | None:
     reached: dict[int, int] = {}
     losses: dict[tuple[int, str], _Loss] = {}
     for log_id, app, done, end in pending_logs(feed).values_list("id", "app__name", "done", "end")[:MAX_LOGS]:
-        run = read_after(log_id, done, max_bytes=room)
+        run = read_after(log_id, done, max_bytes=room, max_lines=MAX_LINES)
         reached[log_id] = run.through
         if run.evicted and feed.source != Feed.REPLAY:
             losses[log_id, Reason.NODE_BUFFER.value] = _Loss(run.evicted)
         wanted = _wanted(feed.destination, run.table)
         if feed.source == Feed.REPLAY:
-            stamps = schema.integers(run.table["ts"])
+            stamps: Any = schema.integers(run.table["ts"])
             wanted &= (
                 (stamps >= feed.since) & (stamps < feed.until) & (schema.integers(run.table["seq"]) <= end)
             )

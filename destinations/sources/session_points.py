@@ -72,7 +72,7 @@ def _samples(project: Project, since_ms: int, until_ms: int) -> dict[UUID, dict[
         session__project=project, last_ms__gte=since_ms, first_ms__lte=until_ms
     )
     for session_id, version, data in blocks.values_list("session_id", "version", "data"):
-        for sample in samples.decode(version, data):
+        for sample in samples.decode(version, bytes(data)):
             if since_ms <= sample.resolved_ms <= until_ms:
                 found[session_id][sample.resolved_ms] = sample
     return found

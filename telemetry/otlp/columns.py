@@ -27,6 +27,8 @@ def scatter(rows: Integers, values: pa.Array, count: int) -> pa.Array:
     """A column that has these values in these rows, which rise, and nulls elsewhere."""
     if len(rows) == count:
         return values
+    if not len(rows):
+        return pa.nulls(count, values.type)
     places = np.full(count, -1)
     places[rows] = np.arange(len(rows))
     return values.take(pa.array(places, mask=places < 0))
@@ -131,7 +133,7 @@ def fixed64(number: int, values: pa.Array) -> pa.Array:
 
 
 def _tagged_varints(tag: bytes, values: NDArray[Any]) -> pa.Array:
-    rest = values.astype(np.int64).view(np.uint64)
+    rest: Any = values.astype(np.int64).view(np.uint64)
     width = 1 + max(1, -(-int(rest.max(initial=0)).bit_length() // 7))
     matrix, used = np.empty((len(rest), width), np.uint8), np.ones((len(rest), width), bool)
     matrix[:, 0], sizes = tag[0], np.full(len(rest), 2, np.int32)

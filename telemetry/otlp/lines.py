@@ -46,7 +46,8 @@ class _Pairs(NamedTuple):
         return np.array([name in wanted for name in self.names], bool)[self.keys]
 
     def without(self, dropped: NDArray[np.bool_]) -> "_Pairs":
-        return _Pairs(self.names, *(column[~dropped] for column in self[1:])) if dropped.any() else self
+        kept = ~dropped
+        return _Pairs(self.names, self.rows[kept], self.keys[kept], self.values[kept])
 
 
 def as_lines(groups: Sequence[Group]) -> pa.Table:
@@ -75,7 +76,8 @@ def as_lines(groups: Sequence[Group]) -> pa.Table:
     }
     for name, key in (("instance", INSTANCE), ("version", VERSION)):
         values = [None if (value := group.resource.get(key)) is None else str(value) for group in groups]
-        columns[name] = pa.array(values, pa.string()).take(group_of)
+        if any(values):
+            columns[name] = pa.array(values, pa.string()).take(group_of)
     return pa.table(columns)
 
 

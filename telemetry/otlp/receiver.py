@@ -13,7 +13,7 @@ from core.applications import app_name_from, ensure_app
 from core.errors import Forbidden, Invalid, TooLarge
 from core.lookups import parse_uuid
 from core.models import App, Key
-from logs import catalog, ingest
+from logs import catalog, disk, ingest
 from telemetry.otlp import wire
 from telemetry.otlp.lines import SERVICE, SESSION, Group, as_lines
 from telemetry.otlp.logs import read_logs, replace_logs
@@ -50,12 +50,15 @@ def receive_logs(key: Key, body: bytes, media: str) -> logs_service_pb2.ExportLo
         for outcome in _append(resources, batches):
             rejected += outcome.dropped
             problems += [f"The app's log dropped lines: {reason}." for reason in outcome.reasons]
-    partial = {"rejected_log_records": rejected, "error_message": _summary(problems)} if rejected else None
+    partial: Any = (
+        {"rejected_log_records": rejected, "error_message": _summary(problems)} if rejected else None
+    )
     return logs_service_pb2.ExportLogsServiceResponse(partial_success=partial)
 
 
 def receive_traces(key: Key, body: bytes, media: str) -> trace_service_pb2.ExportTraceServiceResponse:
     request = wire.parse(body, media, trace_service_pb2.ExportTraceServiceRequest)
+    disk.require_space()
     resources = _holding(request.resource_spans, "scope_spans", "spans")
     with transaction.atomic():
         batches = _batches(key, resources)
@@ -66,7 +69,9 @@ def receive_traces(key: Key, body: bytes, media: str) -> trace_service_pb2.Expor
         if holds_marker(request.SerializeToString() if media == JSON else body):
             problems += _pass_to_watchers(key, batches)
         store.store_spans(key.project, [span for batch in batches for span in batch.spans])
-    partial = {"rejected_spans": len(problems), "error_message": _summary(problems)} if problems else None
+    partial: Any = (
+        {"rejected_spans": len(problems), "error_message": _summary(problems)} if problems else None
+    )
     return trace_service_pb2.ExportTraceServiceResponse(partial_success=partial)
 
 
@@ -95,14 +100,10 @@ def _append(resources: Sequence[Any], batches: list[Batch]) -> list[ingest.Outco
                 by_app[batch.app].append(Group(batch.resource, group.scope.name, records))
     if not by_app:
         return []
-    lines, logs = (
-        as_lines([group for groups in by_app.values() for group in groups]),
-        catalog.app_logs(by_app),
-    )
-    writes, start = [], 0
+    lines, writes, start = as_lines([group for groups in by_app.values() for group in groups]), [], 0
     for app, groups in by_app.items():
         count = sum(len(group.records) for group in groups)
-        writes.append((logs[app.id], lines.slice(start, count)))
+        writes.append((getattr(app, "log", None) or catalog.app_log(app), lines.slice(start, count)))
         start += count
     return ingest.append_many(writes)
 
@@ -137,7 +138,7 @@ def _batches(key: Key, resources: Sequence[Any]) -> list[Batch]:
     names = [app_name_from(str(resource.get(SERVICE) or "unknown_service")) for resource in attributes]
     if len(set(names)) > MAX_SERVICES:
         raise TooLarge(f"A request may hold at most {MAX_SERVICES:,} values of {SERVICE}.")
-    apps = {app.name: app for app in key.project.apps.filter(name__in=names)}
+    apps = {app.name: app for app in key.project.apps.filter(name__in=set(names)).select_related("log")}
     # In order, so that two requests that make the same apps cannot deadlock.
     apps |= {name: ensure_app(key.project, name) for name in sorted(set(names) - apps.keys())}
     return [

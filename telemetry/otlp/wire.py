@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import msgspec
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
-from google.protobuf.descriptor import FileDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from core.errors import Invalid
@@ -73,7 +72,7 @@ def _as_protobuf_json(node: dict[str, Any]) -> dict[str, Any]:
     return node
 
 
-def _from_protobuf(body: bytes, kind: type[M]) -> M:
+def _from_protobuf(body: bytes, kind: Any) -> Any:
     try:
         return kind.FromString(body)
     except DecodeError:
@@ -87,11 +86,11 @@ def _is_text(field: Field) -> bool:
 
 
 @cache
-def with_bytes(kind: type[Message], chosen: Callable[[Field], bool]) -> Any:
+def with_bytes(kind: Any, chosen: Callable[[Field], bool]) -> Any:
     """The same message on the wire, whose chosen fields are left as bytes: unchecked and unparsed."""
     pool = descriptor_pool.DescriptorPool()
 
-    def add(file: FileDescriptor) -> None:
+    def add(file: Any) -> None:
         for needed in file.dependencies:
             add(needed)
         copy = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)

@@ -5,6 +5,7 @@ from django.core.management import CommandError, call_command
 from core import projects
 from core.audit import SYSTEM
 from core.models import Account
+from destinations.checks import check_settings
 from destinations.models import Destination
 from tests.conftest import key_client
 from tests.destinations.conftest import SECRET, Collector, export, status, write
@@ -161,3 +162,9 @@ def test_the_key_can_be_rotated(create, member, collector, settings):
     settings.ENCRYPTION_KEYS = [new]
     assert member.post("/v1/destinations/sink/test").status_code == 200
     assert collector.calls[-1].headers["Authorization"] == SECRET
+
+
+def test_bad_settings_are_named_at_start(settings):
+    assert check_settings() == []
+    settings.OUTBOUND_ALLOW, settings.ENCRYPTION_KEYS = ["localhost"], ["short"]
+    assert [problem.id for problem in check_settings()] == ["destinations.E001", "destinations.E002"]
