@@ -32,14 +32,19 @@ export function onContent(prepare) {
   document.addEventListener("htmx:load", ({ target }) => target !== document.body && prepare(target));
 }
 
+// A table that scrolls sideways must be reachable by keyboard.
+const tables = new ResizeObserver((entries) => {
+  for (const { target } of entries) if (target.scrollWidth > target.clientWidth) target.tabIndex = 0;
+});
+
 onContent((root) => {
   for (const time of root.querySelectorAll("time[data-local]")) {
     const date = new Date(time.dateTime);
     time.title = date.toLocaleString(undefined, { dateStyle: "full", timeStyle: "long" });
     if (time.dataset.local === "text") time.textContent = localTime(date);
   }
-  // A table that scrolls sideways must be reachable by keyboard.
-  for (const wrap of root.querySelectorAll(".table-wrap")) if (wrap.scrollWidth > wrap.clientWidth) wrap.tabIndex = 0;
+  tables.disconnect();
+  for (const wrap of document.querySelectorAll(".table-wrap")) tables.observe(wrap);
 });
 
 async function copy(button) {
