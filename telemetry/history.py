@@ -43,7 +43,7 @@ def read(session: Session, start: int, end: int, max_points: int) -> dict[str, A
     whole = list(buckets(in_time_order(runs.values()), start, end, width))
     coverage = [_coverage(bucket) for bucket in whole]
 
-    series = []
+    series: list[dict[str, Any]] = []
     allocations = session.allocations.filter(id__in=[id for id in runs if id]).order_by("created_at", "id")
     for allocation_id, provider_type in allocations.values_list("id", "provider_type"):
         started_ns, since_start = _since_first_start(runs[allocation_id])

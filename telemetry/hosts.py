@@ -56,11 +56,11 @@ def history(node: Node, range_name: str = "1h") -> dict[str, Any]:
     with connection.cursor() as cursor:
         cursor.execute(
             """
-            SELECT date_bin(%(width)s, start, %(start)s),
+            SELECT date_bin(make_interval(secs => %(width)s), start, %(start)s),
                 max(cpu_utilization_max), max(memory_used_bytes_max), min(available_disk_bytes_min)
             FROM telemetry_hostminute WHERE node_id = %(node)s AND start >= %(start)s GROUP BY 1
             """,
-            {"node": node.id, "start": starts[0], "width": timedelta(seconds=width)},
+            {"node": node.id, "start": starts[0], "width": width},
         )
         found = {start: extremes for start, *extremes in cursor.fetchall()}
     points = [

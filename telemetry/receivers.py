@@ -13,6 +13,7 @@ from core.signals import allocation_moved, sessions_expiring
 from telemetry import hosts, sampler, samples
 from telemetry.link.signals import heartbeat_received
 from telemetry.models import SessionFigures
+from telemetry.tables import hand_over
 
 
 @receiver(heartbeat_received)
@@ -22,11 +23,8 @@ def record_host(node: Node, host: msgspec.Struct, **_: Any) -> None:
 
 @receiver(allocation_moved)
 def move_samples(allocation: Allocation, source: Session, **_: Any) -> None:
+    hand_over(SessionFigures, allocation, source)
     samples.move(allocation, source)
-    figures = SessionFigures.objects.filter(session=source, compute_id=allocation.id)
-    if figures.exists():
-        SessionFigures.objects.filter(session=allocation.session).delete()
-        figures.update(session=allocation.session)
 
 
 @receiver(sessions_expiring)

@@ -5,7 +5,7 @@ import time
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db import connection, transaction
+from django.db import DatabaseError, connection, transaction
 from django.db.models import Exists, F, OuterRef, Q, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
@@ -72,7 +72,7 @@ def _too_soon(last: datetime | None, now: datetime) -> bool:
 
 
 def _read() -> tuple[list[Step], list[Step]]:
-    owners = [*_due_sessions(), *_due_instances()]
+    owners: list[Session | Instance] = [*_due_sessions(), *_due_instances()]
     if not owners:
         return [], []
     # At short intervals, a source that hangs must not hold the others back for a whole batch budget.
@@ -131,4 +131,6 @@ def _tell(at: datetime, sessions: list[Step], instances: list[Step]) -> None:
         with transaction.atomic():
             swept.send(Sweep, at=at, sessions=sessions, instances=instances)
     except Exception as error:
-        logger.error("The sweep's samples were stored, but not its rollups (%s).", type(error).__name__)
+        # A storage error's text can quote data.
+        said = "The sweep's samples were stored, but not its rollups (%s)."
+        logger.error(said, type(error).__name__, exc_info=not isinstance(error, DatabaseError))

@@ -131,8 +131,6 @@ def expire() -> None:
 
 def move(allocation: Allocation, source: Session) -> None:
     """Gives an allocation's samples to its new session."""
-    # Waits for a sweep or a packing that holds the source, and keeps the next one away.
-    Session.objects.select_for_update().filter(id=source.id).exists()
     for model in (RecentSample, SampleBlock):
         model.objects.filter(session=source, allocation_id=allocation.id).update(session=allocation.session)
 

@@ -7,6 +7,8 @@ from uuid import UUID
 import msgspec
 from django.db import connection, migrations, models
 
+from core.models import Allocation, Session
+
 # The options of a foreign key that `cascade` enforces. Django's own cascade takes several statements, and
 # fails if a row arrives between them.
 CASCADED: dict[str, Any] = {"on_delete": models.DO_NOTHING, "db_constraint": False}
@@ -35,6 +37,18 @@ def hold(model: type[models.Model], ids: Iterable[UUID]) -> set[UUID]:
             f"SELECT id FROM {model._meta.db_table} WHERE id = ANY(%s) FOR KEY SHARE SKIP LOCKED", [list(ids)]
         )
         return {id for (id,) in cursor.fetchall()}
+
+
+def hand_over(model: Any, allocation: Allocation, source: Session) -> None:
+    """Moves the one row that `model` has for each session, if it tells of this allocation.
+
+    It first waits for any writer that holds either session, and keeps the next ones away.
+    """
+    list(Session.objects.select_for_update().filter(id__in=[source.id, allocation.session_id]).values("id"))
+    moved = model.objects.filter(session=source, compute_id=allocation.id)
+    if moved.exists():
+        model.objects.filter(session=allocation.session).delete()
+        moved.update(session=allocation.session)
 
 
 def upsert(objects: list[Any], *, adding: Collection[str] = ()) -> None:

@@ -128,7 +128,8 @@ def _counted(rule: Rule, milestones: QuerySet[Milestone]) -> Iterator[tuple[Subj
     )
     often = recent.values_list("session_id", "instance_id").annotate(count=Count("*"))
     counts = {
-        session or instance: count for session, instance, count in often.filter(count__gte=rule.threshold)
+        session or instance: count
+        for session, instance, count in often.filter(count__gte=int(rule.threshold or 1))
     }
     subjects: list[Subject] = [
         *Session.objects.filter(id__in=counts),

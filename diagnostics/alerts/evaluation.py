@@ -4,7 +4,7 @@ import logging
 from datetime import datetime, timedelta
 from uuid import UUID
 
-from django.db import transaction
+from django.db import DatabaseError, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -34,7 +34,8 @@ def evaluate_all() -> None:
         try:
             evaluate(rule_id)
         except Exception as error:
-            logger.error("Alert rule %s could not be evaluated (%s).", rule_id, type(error).__name__)
+            said = "Alert rule %s could not be evaluated (%s)."
+            logger.error(said, rule_id, type(error).__name__, exc_info=not isinstance(error, DatabaseError))
 
 
 @transaction.atomic
@@ -47,7 +48,8 @@ def evaluate(rule_id: UUID) -> None:
     now, known = timezone.now(), {alert.subject_id: alert for alert in rule.alerts.filter(resolved_at=None)}
     for subject_id, finding in found.items():
         if finding.message is not None:
-            _hold(rule, known.pop(subject_id, None) or _opened(rule, finding), finding, now)
+            alert = known.pop(subject_id) if subject_id in known else _opened(rule, finding)
+            _hold(rule, alert, finding, now)
     for subject_id, alert in known.items():
         if alert.state == Alert.State.PENDING:
             alert.delete()

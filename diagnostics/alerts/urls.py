@@ -3,7 +3,11 @@ from django.urls import path
 from diagnostics.alerts import views
 from diagnostics.scopes import ForOperator, ForProject, served
 
-ROOTS = [("core/v1", ForOperator), ("core/v1/projects/<str:project_id>", ForOperator), ("v1", ForProject)]
+ROOTS: list[tuple[str, type[ForOperator | ForProject]]] = [
+    ("core/v1", ForOperator),
+    ("core/v1/projects/<str:project_id>", ForOperator),
+    ("v1", ForProject),
+]
 ROUTES = {"alerts": views.Alerts, "alert-rules": views.Rules, "alert-rules/<str:rule_id>": views.OneRule}
 
 urlpatterns = [

@@ -132,7 +132,7 @@ def _compute_by(owner: str, days: QuerySet[ComputeDay]) -> defaultdict[UUID, Cos
     costs: defaultdict[UUID, Cost] = defaultdict(Cost)
     prices = PriceList()
     for id, provider_type, *sums in days.values_list(owner, "provider_type").annotate(
-        *map(Sum, ComputeDay.MEASURES)
+        *(Sum(measure) for measure in ComputeDay.MEASURES)
     ):
         costs[id].add_compute(prices, provider_type, sums)
     return costs

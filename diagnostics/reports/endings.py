@@ -51,14 +51,12 @@ def end_of(compute: Compute) -> End | None:
     facts, node = evidence.load(compute.evidence), compute.node
     if facts.finished_at is not None or facts.exit_code is not None or facts.removed:
         return _judged(compute, facts)
-    if node and node.last_seen_at and not node.online and getattr(compute, "state", "") != "creating":
-        silent_from = node.last_seen_at + HEARTBEAT_TIMEOUT
-        went_with_it = node.removed_at and compute.ended_at and compute.ended_at >= node.removed_at
-        if went_with_it or (compute.ended_at is None and compute.created_at < silent_from < timezone.now()):
-            said = "Its node was removed." if went_with_it else "Its node has stopped reporting."
-            return End(
-                Cause.NODE_LOST, None, node.last_seen_at, None, [said, "It may still be running there."]
-            )
+    if node and node.last_seen_at and compute.state != Allocation.State.CREATING:
+        removed = node.removed_at and compute.ended_at and compute.ended_at >= node.removed_at
+        silent = compute.created_at < node.last_seen_at + HEARTBEAT_TIMEOUT < timezone.now()
+        if removed or (silent and compute.ended_at is None):
+            said = "Its node was removed." if removed else "Its node has stopped reporting."
+            return End(Cause.NODE_LOST, None, node.last_seen_at, None, [said, "It may still run there."])
     if compute.ended_at:
         said = "It was marked as ended, but its provider gave no word of how."
         return End(Cause.UNKNOWN, None, compute.ended_at, None, [said])

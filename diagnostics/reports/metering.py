@@ -11,7 +11,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from core import evidence
-from core.models import Allocation, Node
+from core.models import Allocation, Node, Session
 from diagnostics.models import Receipt, ToolCall
 from diagnostics.reports.endings import on_core_clock
 from diagnostics.reports.models import Activity, AgentMark, ComputeDay
@@ -19,7 +19,7 @@ from telemetry import sampler
 from telemetry.figures import Step
 from telemetry.models import Figures
 from telemetry.providers.interface import Reason
-from telemetry.tables import upsert
+from telemetry.tables import hand_over, upsert
 
 GIB = 2**30
 RETENTION = timedelta(days=400)
@@ -59,13 +59,10 @@ def meter(steps: list[Step]) -> None:
     upsert(list(book.days.values()), adding=ComputeDay.MEASURES)
 
 
-def move(allocation: Allocation, source_id: UUID) -> None:
+def move(allocation: Allocation, source: Session) -> None:
+    hand_over(Activity, allocation, source)
     owner = {"session_id": allocation.session_id, "project_id": allocation.session.project_id}
     ComputeDay.objects.filter(allocation_id=allocation.id).update(**owner)
-    moved = Activity.objects.filter(session_id=source_id, compute_id=allocation.id)
-    if moved.exists():
-        Activity.objects.filter(session_id=allocation.session_id).delete()
-        moved.update(session_id=allocation.session_id)
 
 
 def expire() -> None:

@@ -23,10 +23,8 @@ def note_state(allocation: Allocation, previous_state: str | None, **_: Any) -> 
 
 @receiver(allocation_moved)
 def follow_allocation(allocation: Allocation, source: Session, **_: Any) -> None:
-    # Waits for a sweep that is booking time to the source.
-    Session.objects.select_for_update().filter(id=source.id).exists()
+    metering.move(allocation, source)
     source.milestones.filter(compute_id=allocation.id).update(session=allocation.session)
-    metering.move(allocation, source.id)
 
 
 @receiver(swept)

@@ -80,6 +80,6 @@ class PriceView(CoreView):
 
 
 def _provider_type(text: str) -> str:
-    if not re.fullmatch("[a-z][a-z0-9_-]{0,31}", text.lower()):
+    if not re.fullmatch("[a-z][a-z0-9_]{0,31}", text.lower()):
         raise Invalid("Name a provider type, such as docker or e2b, or `default`.", param="provider_type")
     return text.lower()

@@ -2,6 +2,7 @@
 connection to Core that makes up its readings."""
 
 import asyncio
+import logging
 import random
 import threading
 import time
@@ -33,6 +34,8 @@ async def answer(read):
 
 
 async def be_nodes(url, keys):
+    # They would complain when the stack stops.
+    logging.getLogger("telemetry.node.link").disabled = True
     links = [Link(url, key) for key in keys]
     for link in links:
 
@@ -74,6 +77,15 @@ def main(sessions, nodes, sweeps):
                 f"(target: under 5 s); {observed:,} observed; "
                 f"worker CPU {sum(worker.cpu_times()[:2]) - cpu:.2f} s"
             )
+
+        stack.child("beat").suspend()
+        try:
+            stack.core.put("/core/v1/prices/default", json={"usd_per_core_hour": 0.05})
+            for path in ("sandbox/runtime-observations?limit=100", "cost", "waste?min_idle_seconds=0"):
+                times = [stack.core.get(f"/core/v1/{path}").raise_for_status().elapsed for _ in range(9)]
+                print(f"GET {path}: median {sorted(times)[4].total_seconds() * 1000:.0f} ms")
+        finally:
+            stack.child("beat").resume()
 
 
 if __name__ == "__main__":
