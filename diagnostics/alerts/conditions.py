@@ -126,11 +126,10 @@ def _counted(rule: Rule, milestones: QuerySet[Milestone]) -> Iterator[tuple[Subj
     recent = milestones.filter(
         _within(rule, "session") | _within(rule, "instance"), at__gte=_window_start(rule)
     )
-    often = recent.values_list("session_id", "instance_id").annotate(count=Count("*"))
-    counts = {
-        session or instance: count
-        for session, instance, count in often.filter(count__gte=int(rule.threshold or 1))
-    }
+    # By compute: a session that goes through several allocations is in no loop.
+    often = recent.values_list("session_id", "instance_id", "compute_id").annotate(count=Count("*"))
+    often = often.filter(count__gte=int(rule.threshold or 1)).order_by("count")
+    counts = {session or instance: count for session, instance, _, count in often}
     subjects: list[Subject] = [
         *Session.objects.filter(id__in=counts),
         *Instance.objects.filter(id__in=counts).select_related("app"),

@@ -76,11 +76,12 @@ def test_an_oom_kill_fires_for_a_child_too_but_not_for_an_old_one(fleet, operato
     assert check() == [("resolved", "parent"), ("resolved", "worker")]
 
 
-def test_a_restart_loop_is_not_the_same_as_being_stopped_and_woken(fleet, operator, project, node):
+def test_a_restart_loop_is_not_the_same_as_being_stopped_and_woken(fleet, operator, session, node):
     add(operator, "restart_loop")
     for second in (10, 20, 30):
         assert check() == []
         fleet.at(second + 1)
+        fleet.allocate(session, "released")
         times = {"started": second - 5, "finished": second, "app": "api"}
         sight(node, "crashing", exit_code=1, **times)
         sight(node, "napping", exit_code=0, kills=[Kill(15, T0 + second)], stopped_at=T0 + second, **times)
