@@ -14,6 +14,7 @@ from pydantic import Field
 from glac.client import Client
 from glac.errors import GlacError
 from glac.shapes import Kind
+from glac.streams import LogStream
 
 # About 12,000 tokens.
 MAX_BYTES = 48_000
@@ -124,6 +125,7 @@ def logs_search(
     limit: Limit = 50,
 ) -> Answer:
     """The latest log lines that match, oldest first. For earlier ones, give the first's `ts` as `until`."""
+    read: Callable[..., LogStream]
     if session:
         read = client().output(client().find_session(session)).logs
     else:

@@ -21,7 +21,8 @@ def announce_settings(app: App, **_: Any) -> None:
 
 @receiver(keeping_changed)
 def announce_keeping(app_id: UUID | None, **_: Any) -> None:
-    keeping.announce(Instance.objects.filter(app_id=app_id))
+    if app_id:
+        keeping.announce(Instance.objects.filter(app_id=app_id))
 
 
 @receiver(account_changed)

@@ -112,7 +112,7 @@ def timeline(which: str, **query: Any) -> None:
         ),
     ]
     rows += [[at, *[None] * 5, text] for at, text in happenings]
-    rows.sort(key=lambda row: row[0].rstrip("Z"))
+    rows.sort(key=lambda row: str(row[0]).rstrip("Z"))
     heads = ["at", "cpu", "memory", "peak", "tokens in", "tokens out", "event"]
     output.table(heads, [[moment(at), *rest] for at, *rest in rows])
 
