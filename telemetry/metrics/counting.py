@@ -1,7 +1,6 @@
-"""Counts request lines. It is on the ingest path, so it makes no Python object for each line."""
+"""Counts request lines. It is on the ingest path, so it works on all of a batch's lines and apps at once."""
 
 import time
-from itertools import pairwise
 from uuid import UUID
 
 import numpy as np
@@ -16,6 +15,9 @@ CLASS_NAMES = ("other", *STATUS_CLASSES)
 SHORTEST_MS, LONGEST_MS = 1e-3, 1e9
 # A WebSocket's duration is how long it stayed open, which is no latency.
 SWITCHED_PROTOCOLS = 101
+# Two numbers share an int64 to be sorted as a pair. The lower is Unix seconds, or an hour's microseconds.
+SHIFT = 40
+LOWER = 2**SHIFT - 1
 
 
 def count_requests(requests: pa.Table) -> dict[store.Bucket, Figures]:
@@ -23,52 +25,67 @@ def count_requests(requests: pa.Table) -> dict[store.Bucket, Figures]:
     if not requests.num_rows:
         return {}
     apps = requests["app_id"].combine_chunks().dictionary_encode()
-    ended_ns = requests["ts"].cast(pa.int64()).to_numpy()
-    status = requests["status"].fill_null(0).to_numpy()
-    # Null becomes NaN.
-    duration = requests["duration_ms"].cast(pa.float64()).to_numpy()
-    woke = _matches(requests["details"], r'"wake":\s*\{')
-    made = _matches(requests["attributes"], '"instance_made_ms":')
+    ended_us = requests["ts"].to_numpy().view(np.int64) // 1000
+    # Null becomes NaN, which fails every comparison.
+    status, duration = requests["status"].to_numpy(), requests["duration_ms"].to_numpy()
 
-    starts = ended_ns // (store.MINUTE * 10**9) * store.MINUTE
-    # Only hours are kept of an old file, and nothing of an older one.
+    starts = np.maximum(ended_us // (store.MINUTE * 10**6) * store.MINUTE, 0)
+    # Only hours are kept of an old file.
     starts = np.where(starts < store.oldest_kept(store.MINUTE), starts // store.HOUR * store.HOUR, starts)
-    keys = apps.indices.to_numpy().astype(np.int64) << 40 | starts
-    kept = np.flatnonzero((starts >= store.oldest_kept(store.HOUR)) & (starts < time.time() + 2 * store.HOUR))
-    order = kept[np.argsort(keys[kept], kind="stable")]
-    bounds = [*np.flatnonzero(np.diff(keys[order], prepend=-1)), len(order)]
+    keys, groups = np.unique(apps.indices.to_numpy().astype(np.int64) << SHIFT | starts, return_inverse=True)
+    figures = [Figures() for _ in range(len(keys))]
 
-    app_ids, counted = [UUID(text) for text in apps.dictionary.to_pylist()], {}
-    for first, end in pairwise(bounds):
-        rows = order[first:end]
-        figures = _figures(ended_ns[rows], status[rows], duration[rows])
-        figures.wakes, figures.instances_made = int(woke[rows].sum()), int(made[rows].sum())
-        counted[app_ids[keys[rows[0]] >> 40], int(starts[rows[0]])] = figures
-    return counted
-
-
-def _matches(json: pa.ChunkedArray, pattern: str) -> np.ndarray:
-    if json.null_count == len(json):
-        return np.zeros(len(json), bool)
-    return pc.match_substring_regex(json, pattern).fill_null(False).to_numpy()
-
-
-def _figures(ended_ns: np.ndarray, status: np.ndarray, duration: np.ndarray) -> Figures:
-    classes = np.bincount(np.where((status >= 100) & (status < 600), status // 100, 0))
-    figures = Figures(requests={CLASS_NAMES[index]: n for index, n in enumerate(classes.tolist()) if n})
+    classes = np.where((status >= 100) & (status < 600), status // 100, 0).astype(np.int64)
+    for group, index, count in _count_pairs(groups, classes):
+        figures[group].requests[CLASS_NAMES[index]] = count
     timed = duration >= 0
-    figures.peak_in_lines = _most_at_once(ended_ns[timed], duration[timed])
-    latency = np.minimum(duration[timed & (status != SWITCHED_PROTOCOLS)], LONGEST_MS)
-    buckets = np.ceil(np.log2(np.maximum(latency, SHORTEST_MS)) * 2**SCALE).astype(np.int32) - 1
-    found, counts = np.unique(np.where(latency > 0, buckets, ZERO_BUCKET), return_counts=True)
-    figures.durations = dict(zip(found.tolist(), counts.tolist(), strict=True))
-    figures.duration_sum_ms = float(latency.sum())
-    return figures
+    _add_peaks(figures, groups[timed], (ended_us - starts * 10**6)[timed], duration[timed])
+    timed &= status != SWITCHED_PROTOCOLS
+    _add_durations(figures, groups[timed], np.minimum(duration[timed], LONGEST_MS))
+    for group in _matching(groups, requests["details"], r'"wake":\s*\{'):
+        figures[group].wakes += 1
+    for group in _matching(groups, requests["attributes"], '"instance_made_ms":'):
+        figures[group].instances_made += 1
+
+    app_ids = [UUID(text) for text in apps.dictionary.to_pylist()]
+    oldest, newest = store.oldest_kept(store.HOUR), time.time() + 2 * store.HOUR
+    return {
+        (app_ids[key >> SHIFT], key & LOWER): counted
+        for key, counted in zip(keys.tolist(), figures, strict=True)
+        if oldest <= key & LOWER < newest
+    }
 
 
-def _most_at_once(ended_ns: np.ndarray, duration_ms: np.ndarray) -> int:
-    if not len(ended_ns):
-        return 0
-    began = np.sort(ended_ns - (np.minimum(duration_ms, LONGEST_MS) * 1e6).astype(np.int64))
-    over_by_then = np.searchsorted(np.sort(ended_ns), began, side="right")
-    return max(int((np.arange(1, len(began) + 1) - over_by_then).max()), 1)
+def _count_pairs(groups: np.ndarray, values: np.ndarray) -> "zip[tuple[int, int, int]]":
+    pairs, counts = np.unique(groups << SHIFT | values, return_counts=True)
+    return zip((pairs >> SHIFT).tolist(), (pairs & LOWER).tolist(), counts.tolist(), strict=True)
+
+
+def _matching(groups: np.ndarray, json: pa.ChunkedArray, pattern: str) -> list[int]:
+    if json.null_count == len(json):
+        return []
+    matches = pc.match_substring_regex(json, pattern).combine_chunks()
+    return groups[pc.indices_nonzero(matches).to_numpy()].tolist()
+
+
+def _add_durations(figures: list[Figures], groups: np.ndarray, duration_ms: np.ndarray) -> None:
+    buckets = np.ceil(np.log2(np.maximum(duration_ms, SHORTEST_MS)) * 2**SCALE).astype(np.int64) - 1
+    for group, above_zero, count in _count_pairs(groups, np.where(duration_ms > 0, buckets - ZERO_BUCKET, 0)):
+        figures[group].durations[above_zero + ZERO_BUCKET] = count
+    for group, total in enumerate(np.bincount(groups, duration_ms).tolist()):
+        figures[group].duration_sum_ms = total
+
+
+def _add_peaks(
+    figures: list[Figures], groups: np.ndarray, ended_us: np.ndarray, duration_ms: np.ndarray
+) -> None:
+    """The most that overlap. Times are from the bucket's start, and each group has a stretch to itself."""
+    ends = np.maximum(ended_us, 0) + 1
+    lengths = np.clip(np.minimum(duration_ms, LONGEST_MS) * 1000, 1, ends).astype(np.int64)
+    ends |= groups << SHIFT
+    begins = np.sort(ends - lengths)
+    at_once = np.arange(1, len(begins) + 1) - np.searchsorted(np.sort(ends), begins, side="right")
+    peaks = np.zeros(len(figures), np.int64)
+    np.maximum.at(peaks, begins >> SHIFT, at_once)
+    for counted, peak in zip(figures, peaks.tolist(), strict=True):
+        counted.peak_in_lines = peak

@@ -1,28 +1,34 @@
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 from core.models import App
 
+# `figures` is a `Figures` as a MessagePack map. Starts are Unix seconds, on a whole minute.
+FORMAT = 1
+
+
+class Fresh(models.Model):
+    """What one writer added, for any number of apps. A task soon folds it into tallies.
+
+    It is written on the ingest path, so it is one row with no foreign key. Readers skip deleted apps.
+    """
+
+    format = models.PositiveSmallIntegerField(default=FORMAT)
+    app_ids = ArrayField(models.UUIDField())
+    starts = ArrayField(models.BigIntegerField())
+    figures = ArrayField(models.BinaryField())
+
 
 class Tally(models.Model):
-    """Figures of one app. Writers only insert fresh rows, which a task folds into minutes and hours."""
-
-    # `figures` is a `Figures` as a MessagePack map.
-    FORMAT = 1
-
-    class Width(models.IntegerChoices):
-        FRESH = 0
-        MINUTE = 60
-        HOUR = 3600
+    """An app's figures for one minute or one hour."""
 
     app = models.ForeignKey(App, models.CASCADE, db_index=False, related_name="+")
-    width = models.PositiveSmallIntegerField(choices=Width, default=Width.FRESH)
-    # Unix seconds, on a whole minute.
+    # In seconds.
+    width = models.PositiveSmallIntegerField()
     start = models.BigIntegerField()
     format = models.PositiveSmallIntegerField(default=FORMAT)
     figures = models.BinaryField()
 
     class Meta:
-        indexes = [
-            models.Index(fields=["app", "width", "start"], name="tally_of_app"),
-            models.Index(fields=["width", "start"], name="tally_age"),
-        ]
+        constraints = [models.UniqueConstraint(fields=["app", "width", "start"], name="one_tally_per_bucket")]
+        indexes = [models.Index(fields=["width", "start"], name="tally_age")]

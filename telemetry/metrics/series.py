@@ -14,7 +14,6 @@ from core.errors import Invalid
 from core.models import App, Instance
 from telemetry.metrics import store
 from telemetry.metrics.figures import STATUS_CLASSES, Figures
-from telemetry.metrics.models import Tally
 
 WIDTHS = {"minute": store.MINUTE, "hour": store.HOUR}
 # Which of the two counts an instance in each state is in.
@@ -53,7 +52,7 @@ def points(app_ids: Iterable[UUID], since: datetime, until: datetime, by: str = 
     first = max(store.floor(since.timestamp(), width), store.oldest_kept(width))
     current = store.floor(time.time(), width)
     # The counts of instances are worked out backwards from the present, so later buckets are read too.
-    found = store.read(Tally.objects.filter(app__in=app_ids), width, first)
+    found = store.read(app_ids, width, first)
     counts: Counter[tuple[UUID, str]] = Counter()
     instances = Instance.objects.filter(app__in=app_ids, state__in=COUNTED_AS)
     for app_id, state, count in instances.values_list("app_id", "state").annotate(Count("id")):
@@ -91,8 +90,8 @@ def app_metrics(
 
 def totals(since: datetime, app_ids: Iterable[UUID] | None = None) -> dict[UUID, Figures]:
     """Each app's figures from the minute that holds `since` until now. Apps with none are left out."""
-    tallies = Tally.objects.all() if app_ids is None else Tally.objects.filter(app__in=list(app_ids))
+    wanted = list(App.objects.values_list("id", flat=True) if app_ids is None else app_ids)
     summed: dict[UUID, Figures] = defaultdict(Figures)
-    for (app_id, _), figures in store.read(tallies, store.MINUTE, since.timestamp()).items():
+    for (app_id, _), figures in store.read(wanted, store.MINUTE, since.timestamp()).items():
         summed[app_id].add(figures)
     return dict(summed)

@@ -13,7 +13,7 @@ from core.errors import Invalid
 from logs.filters import parse_time
 from telemetry.metrics import series
 
-TIME_HELP = "RFC 3339, a date, Unix seconds, or an age such as `6h`."
+TIME_HELP = "RFC 3339, a date, or an age such as `6h`."
 
 
 class MetricsPointSerializer(serializers.Serializer):

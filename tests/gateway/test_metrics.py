@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 from core import applications
 from core.audit import SYSTEM
-from telemetry.metrics import counting, store
+from logs import catalog, ingest
+from telemetry.metrics import counting, series, store
 from telemetry.metrics.figures import Figures
-from telemetry.metrics.models import Tally
+from telemetry.metrics.models import Fresh, Tally
 from telemetry.metrics.receivers import add_up_instances
 from telemetry.node.gateway.table import Peak
 from telemetry.routing.calls import take_peaks
@@ -142,6 +143,7 @@ def test_minutes_last_a_day_and_hours_thirty(app, member, time_machine):
     for days, widths in [(2, [3600, 3600]), (29, [])]:
         time_machine.shift(days * 86400)
         store.fold()
+        store.expire()
         assert list(Tally.objects.values_list("width", flat=True)) == widths
 
 
@@ -192,5 +194,20 @@ def test_metrics_stay_with_their_app(app, member, reader, outsider):
     post(member, [line(1)], app="other")
     assert points(reader)[stamp(0)]["requests"]["2xx"] == 0
     assert outsider.get("/v1/apps/api/metrics").status_code == 404
+    store.fold()
+    post(member, [line(2)], app="other")
     assert member.delete("/v1/apps/other").status_code < 300
-    assert not Tally.objects.exists()
+    assert series.totals(datetime.fromtimestamp(NOON, UTC)) == {}
+    store.fold()
+    assert (Tally.objects.count(), Fresh.objects.count()) == (0, 0)
+
+
+def test_one_shipment_counts_for_each_of_its_apps(app, project):
+    other = applications.create_app(project, "other", actor=SYSTEM)
+    overlapping = [line(59, 500, 30_000), line(50, 500, 1000), line(61, 500, 5000)]
+    ingest.append_many(
+        [(catalog.app_log(app), [line(58, 200, 30_000)]), (catalog.app_log(other), overlapping)]
+    )
+    totals = series.totals(datetime.fromtimestamp(NOON, UTC))
+    found = {id: (total.requests, total.in_flight, total.duration_sum_ms) for id, total in totals.items()}
+    assert found == {app.id: ({"2xx": 1}, 1, 30_000), other.id: ({"5xx": 3}, 2, 36_000)}

@@ -5,7 +5,7 @@ import pytest
 from core import applications, nodes, projects
 from core.audit import SYSTEM
 from core.models import Instance
-from telemetry.metrics.models import Tally
+from telemetry.metrics.models import Fresh
 from telemetry.node.gateway.table import Offer, Peak, SpanBatch, TableWanted
 from telemetry.routing import calls, tables
 from telemetry.traces.models import SpanCounter
@@ -94,14 +94,14 @@ def test_an_unchanged_table_is_not_sent_again(app, node):
 def test_a_limited_node_learns_and_says_nothing_of_other_projects(app, project, lifecycle):
     applications.update_app(app, {"lifecycle": lifecycle}, actor=SYSTEM)
     register(app)
-    Tally.objects.all().delete()
+    Fresh.objects.all().delete()
     limited = machine("limited", projects=[projects.create_project("rival", actor=SYSTEM)])
     assert tables.edge_table(limited).routes == tables.machine_table(limited).routes == []
 
     span = SpanRecord(app_id=app.id, trace_id="a" * 32, span_id="b" * 16, name="GET", start_ns=1, end_ns=2)
     calls.take_spans(limited, SpanBatch(project.id, [span], 5))
     calls.take_peaks(limited, [Peak(app.id, 60, 9)])
-    assert (project.spans.count(), SpanCounter.objects.count(), Tally.objects.count()) == (0, 0, 0)
+    assert (project.spans.count(), SpanCounter.objects.count(), Fresh.objects.count()) == (0, 0, 0)
 
 
 def test_dropped_spans_are_counted(app, project):
