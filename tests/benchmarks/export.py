@@ -47,8 +47,9 @@ def latency(member, receiver):
         receiver.count, start = 0, time.perf_counter()
         member.post("/v1/apps/api/logs", content='{"message": "now"}')
         waits.append(receiver.seconds_until(1, start))
+    first, median, worst = waits[0], statistics.median(waits), max(waits[1:])
     print(
-        f"Write to receiver: median {statistics.median(waits):.2f} s, worst {max(waits):.2f} s (target: 2 s)"
+        f"Write to receiver: first {first:.2f} s, median {median:.2f} s, worst later {worst:.2f} s (target: 2 s)"
     )
 
 
@@ -58,6 +59,8 @@ def worker_rate(stack, member, receiver, lines):
     for at in range(0, len(lines), BATCH):
         member.post("/v1/apps/api/logs", content=msgspec.json.Encoder().encode_lines(lines[at : at + BATCH]))
     eventually(lambda: member.get("/v1/destinations/sink").json()["status"]["last_error"])
+    # Compaction of what was just written is a cost of ingest.
+    eventually(lambda: stack.child("worker").cpu_percent(2) < 3)
     receiver.count, receiver.answer = 0, receiver.take
     worker = stack.child("worker").pid
     cpu, start = otlp_lines.cpu_seconds(worker), time.perf_counter()

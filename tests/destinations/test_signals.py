@@ -149,3 +149,14 @@ def test_sessions_samples(create, project, collector, clock, temporality, second
     assert [point.as_double for point in points(collector, "container.cpu.usage")] == [0.5] * 3
     assert [point.as_int for point in points(collector, "container.memory.usage")] == [2**20] * 3
     assert collector.records("metrics")[0][0]["sandscope.session"] == str(session.id)
+
+
+def test_stale_samples_are_counted_and_stay_in_the_running_total(create, member, session, collector, clock):
+    create(signals=["metrics"])
+    clock.shift(5)
+    samples.append([sample(session, None)])
+    clock.shift(900)
+    samples.append([sample(session, None, age=10)])
+    export()
+    assert status(member)["today"]["not_sent"] == {"exporter_down": 3}
+    assert [point.as_double for point in points(collector, "container.cpu.time")] == [30]
