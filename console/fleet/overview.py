@@ -11,7 +11,7 @@ from console.applications.rows import app_rows, with_figures
 from console.fleet.attention import concerns
 from console.fleet.nodes import host_charts, machines
 from console.fleet.rows import fresh_since, session_rows
-from console.fleet.sessions import in_state, ordered
+from console.fleet.sessions import by_figure, in_state, ordered
 from console.pages import actor_of, back, is_refresh, operator_page
 from core import audit
 from core.models import App, Instance, Node, Notice, Session
@@ -37,7 +37,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "online": sum(machine.node.online for machine in fleet),
         "machine": local,
         "charts": host_charts(local.node, "1h")[:2] if local else [],
-        "rows": session_rows(ordered(running, "cpu")[:ROWS], live=is_refresh(request)),
+        "rows": by_figure(session_rows(ordered(running, "cpu")[:ROWS], live=is_refresh(request)), "cpu"),
         "app_rows": app_rows(with_figures(App.objects.all(), "cpu")[:ROWS]),
     }
     return render(request, "console/fleet/overview.html", context)

@@ -24,7 +24,7 @@ from telemetry.samples import UnreadableBlock
 
 RANGES = ("5m", "15m", "1h", "6h", "24h", "7d")
 RECENT_ALLOCATIONS = 20
-RECENT_CALLS = 8
+RECENT_CALLS = 6
 
 
 def _span(request: HttpRequest, row: SessionRow) -> TimeRange:

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from console.fleet.ends import FAILED, OOM_KILLED
-from console.fleet.rows import PROVIDERS, REASONS, is_fresh, session_rows
+from console.fleet.rows import PROVIDERS, REASONS, SessionRow, is_fresh, session_rows
 from console.pages import choice_of, chosen_project, is_refresh, operator_page, page_of, text_of
 from core.lookups import get_node
 from core.models import Allocation, Session
@@ -48,12 +48,24 @@ def ordered(sessions: QuerySet[Session], sort: str) -> QuerySet[Session]:
     """With no sort given, those that have not ended come first."""
     first: list[Any] = []
     if sort in FIGURE_SORTS:
-        first = [Case(When(is_fresh(), then=F(f"figures__{FIGURE_SORTS[sort]}"))).desc(nulls_last=True)]
+        # Many sessions use no CPU at all, and memory then tells them apart.
+        fields = dict.fromkeys([FIGURE_SORTS[sort], "memory_bytes"])
+        first = [Case(When(is_fresh(), then=F(f"figures__{name}"))).desc(nulls_last=True) for name in fields]
     elif sort == "name":
         first = ["name"]
     elif not sort:
         first = [_has(ended_at=None).desc()]
     return sessions.select_related("project").defer("metadata").order_by(*first, "-created_at", "-id")
+
+
+def by_figure(rows: list[SessionRow], sort: str) -> list[SessionRow]:
+    """The last sweep chose the rows, but live figures may order them otherwise."""
+
+    def figure(row: SessionRow) -> float:
+        value = getattr(row.now, FIGURE_SORTS[sort], None)
+        return -1 if value is None else value
+
+    return sorted(rows, key=figure, reverse=True) if sort in FIGURE_SORTS else rows
 
 
 def _matching(text: str) -> Q:
@@ -78,12 +90,7 @@ def session_list(request: HttpRequest) -> HttpResponse:
         found = found.filter(_matching(text))
 
     page = page_of(request, ordered(found, sort))
-    rows = session_rows(page, live=is_refresh(request))
-    if field := FIGURE_SORTS.get(sort):
-        # The last sweep chose the page, but live figures may order it otherwise.
-        rows.sort(
-            key=lambda row: -1 if (value := getattr(row.now, field, None)) is None else value, reverse=True
-        )
+    rows = by_figure(session_rows(page, live=is_refresh(request)), sort)
     context = {
         "page": page,
         "rows": rows,

@@ -210,7 +210,14 @@ def range_picker(context: RequestContext, span: TimeRange, zoomable: bool = True
     query = context.request.GET.copy()
     for name in ("from", "to", "since", "until", "page"):
         query.pop(name, None)
-    return {"span": span, "zoomable": zoomable, "query": query}
+    zoomed = isinstance(span, TimeRange) and "from" in context.request.GET
+    return {
+        "span": span,
+        "zoomable": zoomable,
+        "zoomed": zoomed,
+        "query": query,
+        "path": context.request.path,
+    }
 
 
 @register.inclusion_tag("console/parts/pager.html", takes_context=True)

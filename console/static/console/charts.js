@@ -17,7 +17,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const UNITS = {
   count: (value) => compact.format(value),
   number: (value) => compact.format(value),
-  cores: (value) => digits(Number(value.toFixed(4))),
+  cores: (value) => digits(Number(value.toFixed(3))),
   percent: (value) => `${digits(Number((value * 100).toFixed(2)))}%`,
   usd: (value) => `$${digits(value)}`,
   ms: (value) => (value < 1000 ? `${digits(value)} ms` : `${digits(value / 1000)} s`),
@@ -188,8 +188,8 @@ function draw(figure) {
         y: { range: (_, __, highest) => [0, top(highest)] },
       },
       axes: [
-        { ...axis, size: 24, space: 80, incrs: chart.step >= 86400 ? DAY_STEPS : SECOND_STEPS, grid: { show: false }, values: (_, ticks, __, ___, step) => ticks.map((at) => tick(at, step, chart.timeZone)) },
-        { ...axis, size: 62, space: 28, grid: { stroke: resolve("line"), width: 1 }, incrs: { bytes: BINARY_STEPS, count: WHOLE_STEPS }[chart.unit], values: (_, ticks) => ticks.map(format) },
+        { ...axis, size: 24, space: 64, incrs: chart.step >= 86400 ? DAY_STEPS : SECOND_STEPS, grid: { show: false }, values: (_, ticks, __, ___, step) => ticks.map((at) => tick(at, step, chart.timeZone)) },
+        { ...axis, size: 62, space: 24, grid: { stroke: resolve("line"), width: 1 }, incrs: { bytes: BINARY_STEPS, count: WHOLE_STEPS }[chart.unit], values: (_, ticks) => ticks.map(format) },
       ].map((options) => Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined))),
       series: [{}, ...drawn.map((series) => seriesOptions(series, chart))],
       hooks: { setCursor: [showCursor], draw: [(self) => drawMarkers(self, chart.markers)] },
