@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Any
 
 from django.conf import settings
-from django.db import connection, transaction
+from django.db import DEFAULT_DB_ALIAS, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from core import audit
+from core import audit, sql
 from core.audit import Actor
 from core.home import new_key
 from core.models import Account, Key, Node, Plan, Project, Session
@@ -28,13 +28,11 @@ def is_core_key(secret: str) -> bool:
 
 def find_key(secret: str) -> Key | None:
     """With its project, account and plan."""
-    with connection.cursor() as cursor:
-        cursor.execute(_key_query(), [digest(secret)])
-        if (row := cursor.fetchone()) is None:
-            return None
-    values = iter(row)
+    if not (found := sql.rows(_key_query(), [digest(secret)])):
+        return None
+    values = iter(found[0])
     loaded: list[Any] = [
-        model.from_db(connection.alias, (), list(islice(values, len(model._meta.concrete_fields))))
+        model.from_db(DEFAULT_DB_ALIAS, (), list(islice(values, len(model._meta.concrete_fields))))
         for model in (Key, Project, Account, Plan)
     ]
     key, project, account, plan = loaded

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, ParamSpec, TypeVar
 
-from asgiref.sync import async_to_sync
 from channels.db import DatabaseSyncToAsync
 from channels.layers import get_channel_layer
 from django.conf import settings
@@ -32,7 +31,8 @@ def publish(group: str, message: dict[str, Any]) -> None:
 
     def send() -> None:
         try:
-            async_to_sync(channel_layer().group_send)(group, message)
+            # What `group_send` does, without an event loop and the two changes of thread to reach it.
+            redis().publish(f"asgi__group__{group}", channel_layer().serialize(message))
         except (RedisError, OSError):
             logger.warning("Redis is unreachable, so %s was not woken.", group)
 

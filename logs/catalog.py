@@ -4,18 +4,36 @@ import re
 from collections.abc import Iterable
 from uuid import UUID
 
+from django.db import DEFAULT_DB_ALIAS
+
+from core import lookups, sql
 from core.errors import Invalid
-from core.models import App, Session
+from core.models import App, Project, Session
 from logs.models import Log
 
 MAIN_COMMAND = "exe-start"
 COMMAND_NAME = r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}"
+_OF_PROJECT = "FROM core_app app JOIN logs_log log ON log.app_id = app.id WHERE app.project_id = %s"
+_BY_NAME = f"SELECT log.id {_OF_PROJECT} AND app.name = %s"
+_NAMES = f"SELECT log.id, app.name {_OF_PROJECT}"
 
 
 def app_log(app: App) -> Log:
     log, _ = Log.objects.get_or_create(app=app)
     log.app = app
     return log
+
+
+def app_log_by_name(project: Project, name: str) -> Log:
+    """For routes. Only its id is loaded until more is asked for."""
+    if "\0" not in name and (found := sql.rows(_BY_NAME, [project.id, name])):
+        return Log.from_db(DEFAULT_DB_ALIAS, ["id"], found[0])
+    return app_log(lookups.get_app(project, name))
+
+
+def app_names(project: Project) -> dict[int, str]:
+    """By the id of each app's log."""
+    return dict(sql.rows(_NAMES, [project.id]))
 
 
 def app_logs(apps: Iterable[App]) -> dict[UUID, Log]:

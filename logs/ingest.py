@@ -101,7 +101,7 @@ def append_many(writes: Sequence[tuple[Log | int, Source]], *, from_node: bool =
             requests_seen.send(Log, requests=requests)
         _use_allowances(kept_bytes)
         announce_keeping(list(known.values()))
-        if _store(write, known) < len({row.log for row in write.rows}):
+        if _store(write, known) < len(write.totals):
             raise Unavailable("A log was deleted or moved during this write. Try again.")
         for log_id, labels in admission.open_keys.items():
             Log.objects.filter(id=log_id).update(open_keys=labels)
@@ -191,7 +191,7 @@ def _add_platform_line(write: Write, log_id: int, kept: bool, event: str, fields
 
 
 def _store(write: Write, known: dict[int, Policy]) -> int:
-    """Returns how many logs got lines."""
+    """Returns how many of the logs were still there."""
     if heads := write.store():
         live.publish(WAKE_GROUP, {"type": "lines", "logs": list(heads), "heads": list(heads.values())})
         lines_stored.send(Log, heads=heads, projects={known[id].project_id for id in heads})

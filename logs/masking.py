@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from logs import schema
 
@@ -35,11 +36,20 @@ _TOKENS = (
     r"npm_[A-Za-z0-9]{36}\b",
     r"pypi-AgEI[\w-]{50,}",
 )
-_AWS_SECRET = r"(?i:secret_?access_?key)[\\\"']{0,2} ?[=:] ?[\\\"']{0,2}"
+_AWS_SECRET = r"(?:secret_access_key|SECRET_ACCESS_KEY|[Ss]ecretAccessKey)[\\\"']{0,2} ?[=:] ?[\\\"']{0,2}"
 _BEGIN = r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 _END = r"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 
-# Without counted repeats RE2's automaton stays small, and it still passes over nearly every line.
+# Every secret has one of these in it. Looking for them takes a tenth of the time of any regular expression.
+_CLUES = BytesAhoCorasick(
+    (
+        b"ssk_ AKIA ASIA AIza ya29. GOCSPX- _v1_ e2b_ sk- gsk_ xai- pplx- hf_ r8_ ghp_ gho_ ghu_ ghs_ ghr_ "
+        b"github_pat_ glpat- xox k_live_ npm_ pypi-AgEI PRIVATE ccess_key ccessKey CCESS_KEY"
+    ).split(),
+    matchkind=MatchKind.LeftmostFirst,
+)
+# Where clues are common, RE2 narrows the rows down first. Without long repeats its automaton stays small.
+_MANY_CLUES = 20
 _SUSPECT = "|".join(
     [*(re.sub(r"\{[\d,]+\}(\\b)?$", "{8}", token) for token in _TOKENS), _AWS_SECRET, "PRIVATE KEY"]
 )
@@ -74,9 +84,15 @@ def changes(texts: pa.Array) -> dict[int, str]:
     """The rows that may hold a secret, with their masked text."""
     if schema.is_empty(texts):
         return {}
-    rows = np.flatnonzero(schema.flags(pc.match_substring_regex(texts, _SUSPECT)))
-    if not len(rows):
+    clues = _CLUES.find_matches_as_indexes(schema.text_bytes(texts).tobytes())
+    if not clues:
         return {}
+    bounds = schema.offsets(texts)
+    # A match can span two rows, and so hide a clue at the start of the second.
+    rows = np.unique(np.searchsorted(bounds, (np.array(clues) - (0, 1)).ravel() + bounds[0], "right") - 1)
+    rows = rows[schema.lengths(texts)[rows] > 0]
+    if len(rows) > _MANY_CLUES:
+        rows = rows[schema.flags(pc.match_substring_regex(texts.take(rows), _SUSPECT))]
     return dict(zip(rows.tolist(), map(mask_text, texts.take(rows).to_pylist()), strict=True))
 
 

@@ -86,6 +86,9 @@ class Piece(models.Model):
 class Batch(Piece):
     """One write, as `logs.batches` encodes it. Compaction soon merges it into a block."""
 
+    # A batch is inserted only under its log's lock, which deleting the log takes first.
+    log = models.ForeignKey(Log, models.CASCADE, db_index=False, db_constraint=False)
+
     class Meta:
         indexes = [models.Index(fields=["log", "last_seq"], name="batch_sequence")]
 

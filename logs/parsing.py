@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -25,7 +26,7 @@ MAX_AHEAD = times.HOUR
 DETAILS = frozenset({"wake", "since", "until", "lines", "reason"})
 
 
-class _Line(msgspec.Struct, gc=False):
+class _Line(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     """The columns of `LINE`, as written."""
 
     ts: str | None = None
@@ -44,10 +45,13 @@ class _Line(msgspec.Struct, gc=False):
     trace_id: str | None = None
     span_id: str | None = None
     truncated: bool | None = None
-    attributes: Any = None
-    details: Any = None
+    attributes: dict[str, Any] | None = None
+    # No writer can set this. It is filled in from `DETAILS`.
+    details: None = None
 
 
+# How much of a body is looked at to guess that it is not plain, which saves parsing it twice.
+_SAMPLE_BYTES = 2048
 _WRITTEN = LINE.set(0, pa.field("ts", pa.string()))
 _PLAIN = pa.schema([column for column in _WRITTEN if column.name not in ("attributes", "details")])
 _PLAIN_OPTIONS = pyarrow.json.ParseOptions(explicit_schema=_PLAIN, unexpected_field_behavior="error")
@@ -55,6 +59,7 @@ FIELDS = frozenset(LINE.names) - {"details"}
 _KINDS, _STREAMS = pa.array(schema.KINDS), pa.array([*schema.STREAMS, None])
 _OUTPUT, _STDOUT, _NO_TEXT = pa.scalar("output"), pa.scalar("stdout"), pa.scalar(None, pa.string())
 _EMPTY = pa.scalar("")
+_decode_usual = msgspec.json.Decoder(_Line).decode
 _decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
 
@@ -82,7 +87,7 @@ def parse(sources: Sequence[Source], received: int, *, details: frozenset[str] =
     return parsed
 
 
-def _counted(lines: pa.RecordBatch, counts: Sequence[int]) -> Parsed:
+def _counted(lines: pa.RecordBatch, counts: Any) -> Parsed:
     sources = np.repeat(np.arange(len(counts)), counts)
     return Parsed(lines, sources, np.arange(1, len(sources) + 1) - (np.cumsum(counts) - counts)[sources])
 
@@ -103,40 +108,54 @@ def _from_tables(tables: Sequence[Any]) -> Parsed:
 
 def _from_plain_json(sources: Sequence[Source]) -> Parsed | None:
     """Makes no Python object per line. It takes only flat lines of known fields, all of them well formed."""
-    bodies = [source.removeprefix(BOM_UTF8).rstrip() for source in sources if isinstance(source, bytes)]
+    bodies = [source.removeprefix(BOM_UTF8) for source in sources if isinstance(source, bytes)]
     if len(bodies) < len(sources):
         return None
-    body = b"\n".join(filter(None, bodies))
+    bodies = [body if body.endswith(b"\n") or not body else body + b"\n" for body in bodies]
+    body = b"".join(bodies)
+    if any(name in body[:_SAMPLE_BYTES] for name in (b'"attributes":', b'"wake":')):
+        return None
     reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(body) + 1)
     try:
-        table = pyarrow.json.read_json(pa.BufferReader(body), reading, _PLAIN_OPTIONS)
+        table = pyarrow.json.open_json(pa.BufferReader(body), reading, _PLAIN_OPTIONS).read_all()
     except pa.ArrowInvalid:
         return None
-    counts = [body.count(b"\n") + 1 if body else 0 for body in bodies]
-    return _counted(_filled(table, _WRITTEN), counts) if sum(counts) == len(table) else None
+    breaks = np.flatnonzero(np.frombuffer(body, np.uint8) == ord("\n"))
+    counts = np.diff(np.searchsorted(breaks, np.cumsum([0, *map(len, bodies)])))
+    return _counted(_filled(table, _WRITTEN), counts) if len(breaks) == len(table) else None
 
 
 def _from_objects(sources: Sequence[Source], details: frozenset[str]) -> Parsed:
     lines, owners, numbers, problems = [], [], [], []
+    # Writers are consistent, so after a line with unknown fields the next is expected to have them too.
+    usual = True
     for index, source in enumerate(sources):
         for number, text in enumerate(_texts(source), 1):
             try:
-                lines.append(_line(text, details))
+                line = _decode_usual(text) if usual else None
+            except (ValueError, msgspec.MsgspecError, RecursionError):
+                line = None
+            try:
+                if line is None:
+                    line, usual = _line(text, details)
             except (ValueError, msgspec.MsgspecError, RecursionError) as error:
                 if text.strip():
                     problems.append((index, number, _explain(error)))
             else:
+                lines.append(line)
                 owners.append(index)
                 numbers.append(number)
-    columns = list(zip(*map(msgspec.structs.astuple, lines), strict=True)) or [()] * len(_WRITTEN)
-    arrays = [
-        pa.nulls(len(lines), column.type)
-        if values.count(None) == len(lines)
-        else pa.array(values, column.type)
-        for values, column in zip(columns, _WRITTEN, strict=True)
-    ]
-    batch = pa.RecordBatch.from_arrays(arrays, schema=_WRITTEN)
+    batch = pa.RecordBatch.from_arrays([_column(lines, column) for column in _WRITTEN], schema=_WRITTEN)
     return Parsed(batch, np.array(owners, np.int64), np.array(numbers, np.int64), problems)
+
+
+def _column(lines: list[_Line], column: pa.Field) -> pa.Array:
+    values = list(map(attrgetter(column.name), lines))
+    if not lines or (values[0] is None and values.count(None) == len(values)):
+        return pa.nulls(len(lines), column.type)
+    if column.name in ("attributes", "details"):
+        values = [_encode(value) if value else None for value in values]
+    return pa.array(values, column.type)
 
 
 def _texts(source: Source) -> Iterator[bytes]:
@@ -154,27 +173,21 @@ def _texts(source: Source) -> Iterator[bytes]:
             yield json.dumps(line, default=str).encode()
 
 
-def _line(text: bytes, details: frozenset[str]) -> _Line:
+def _line(text: bytes, details: frozenset[str]) -> tuple[_Line, bool]:
+    """Also returns whether all its fields were known."""
     try:
         fields = _decode(text)
     except (msgspec.DecodeError, UnicodeDecodeError):
         fields = _decode(_repaired(text))
     if type(fields) is not dict:
         raise ValueError("A line must be a JSON object.")
-    attributes = fields.get("attributes")
-    if attributes is not None and type(attributes) is not dict:
-        raise ValueError("`attributes` must be an object.")
-    rare = None
-    if not FIELDS.issuperset(fields):
-        others = {name: fields.pop(name) for name in tuple(fields) if name not in FIELDS}
-        if not details.isdisjoint(others):
-            own = details if fields.get("kind") == "platform" else {"wake"}
-            rare = {name: others.pop(name) for name in tuple(others) if name in own}
-        attributes = _merged(attributes, others) if attributes else others
-    line = msgspec.convert(fields, _Line)
-    line.attributes = _encode(attributes) if attributes else None
-    line.details = _encode(rare) if rare else None
-    return line
+    others = {name: fields.pop(name) for name in [name for name in fields if name not in FIELDS]}
+    line, usual = msgspec.convert(fields, _Line), not others
+    if not details.isdisjoint(others):
+        own = details if line.kind == "platform" else {"wake"}
+        line.details = {name: others.pop(name) for name in tuple(others) if name in own}  # type: ignore[assignment]
+    line.attributes = _merged(line.attributes, others) if line.attributes else others
+    return line, usual
 
 
 def _merged(attributes: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:

@@ -46,8 +46,8 @@ class Part(NamedTuple):
 
 _WANTED = """
     log_id = wanted.log AND last_seq > wanted.floor AND first_seq <= wanted.ceiling
-    AND last_ts >= %(since)s AND first_ts <= %(until)s
-    AND last_received >= CASE WHEN kept THEN wanted.kept_since ELSE %(brief_since)s END
+    AND last_ts >= %(since)s::bigint AND first_ts <= %(until)s::bigint
+    AND last_received >= CASE WHEN kept THEN wanted.kept_since ELSE %(brief_since)s::bigint END
 """
 # One statement, so that it sees each line in exactly one piece whatever compaction does.
 _LIST = f"""
@@ -74,10 +74,11 @@ def find(
     since = max(since, wanted.since or 0)
     until = until if wanted.until is None else min(until, wanted.until - 1)
     found = sql.rows(
-        _LIST.format(pages=sketch.pages_sql(wanted.probes)),
+        _LIST.format(pages=sketch.pages_sql(len(wanted.probes))),
         {
+            "probes": sql.array(sketch.page_hashes(wanted.probes)),
             **{
-                name: [getattr(w, name) for w in windows]
+                name: sql.array(getattr(w, name) for w in windows)
                 for name in ("log", "floor", "ceiling", "kept_since")
             },
             "brief_since": windows[0].brief_since,
@@ -208,7 +209,9 @@ class Reader:
 
 
 def fetch(table: str, ids: list[int]) -> list[tuple[Any, ...]]:
-    found = sql.rows(f"SELECT id, data FROM {table} WHERE id = ANY(%(ids)s::bigint[])", {"ids": ids})
+    found = sql.rows(
+        f"SELECT id, data FROM {table} WHERE id = ANY(%(ids)s::bigint[])", {"ids": sql.array(ids)}
+    )
     if len(found) < len(ids) or not all(data for _, data in found):
         raise Moved
     return found

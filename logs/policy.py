@@ -53,7 +53,7 @@ _POLICIES = f"""
 
 def policies(log_ids: Iterable[int]) -> dict[int, Policy]:
     """A log that has been deleted is left out."""
-    found = {row[0]: Policy(*row) for row in sql.rows(_POLICIES, {"ids": list(log_ids)})}
+    found = {row[0]: Policy(*row) for row in sql.rows(_POLICIES, {"ids": sql.array(log_ids)})}
     if metered := [policy for policy in found.values() if policy.reason is None]:
         accounts = Account.objects.select_related("plan").filter(id__in={p.account_id for p in metered})
         reasons = {account.id: OVER_PLAN if over_plan(account) else "" for account in accounts}

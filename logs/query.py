@@ -15,6 +15,9 @@ from logs.windows import Window
 
 __all__ = ["LogFilter", "Reading", "around", "count", "read", "search", "search_chunks", "tail"]
 
+# By log: the fields that say where its lines are from.
+Labels = dict[int, dict[str, str]]
+
 DEFAULT_LIMIT = 1000
 MAX_LIMIT = 100_000
 EVERYTHING = LogFilter()
@@ -84,8 +87,15 @@ def _last(
     yield from scan.scan(seen, wanted, limit=sum(map(len, newest_first)), after=(ts, log, seq - 1))
 
 
+def labels_of(logs: Iterable[Log]) -> Labels:
+    return {
+        log.id: {"app": log.app.name} if log.app else {"session": str(log.session_id), "command": log.command}
+        for log in logs
+    }
+
+
 def search_chunks(
-    logs: Sequence[Log],
+    labels: Labels,
     wanted: LogFilter,
     *,
     cursor: str | None = None,
@@ -96,10 +106,6 @@ def search_chunks(
     """Each line says which `app`, or which `session` and `command`, it is from."""
     after = cursors.parse_search_cursor(cursor) if cursor else None
     end = cursors.parse_search_cursor(before, "before") if before else None
-    labels = {
-        log.id: {"app": log.app.name} if log.app else {"session": str(log.session_id), "command": log.command}
-        for log in logs
-    }
     seen = [window for window in windows.current(labels) if window.ceiling]
     if tail is not None and not after:
         tables = _last(seen, wanted, tail, end)
@@ -132,7 +138,7 @@ def around(log: Log, cursor: str, n: int = 50) -> list[dict[str, Any]]:
 
 
 def search(logs: Sequence[Log], wanted: LogFilter = EVERYTHING, **paging: Any) -> list[dict[str, Any]]:
-    return _dicts(search_chunks(logs, wanted, **paging))
+    return _dicts(search_chunks(labels_of(logs), wanted, **paging))
 
 
 def count(log: Log, wanted: LogFilter = EVERYTHING, *, after_seq: int = 0) -> int:

@@ -12,8 +12,8 @@ from django.utils.http import content_disposition_header
 from core import audit
 from core.audit import Actor
 from core.errors import Invalid
-from core.models import Key
-from logs import cursors, follow, followers, query, times
+from core.models import Key, Project
+from logs import catalog, cursors, follow, followers, query, times
 from logs.filters import LogFilter, parse_filter
 from logs.models import Log
 from logs.rendering import Chunk
@@ -107,20 +107,32 @@ def log_response(
         audit_read(operator, [log], asked.wanted, following=asked.follow)
     if asked.follow and request.method != "HEAD":
         return _follow(asked, start, chunks, key)
-    return _answer(asked, chunks or reading.after(start, asked.limit), log.owner.name or log.command)
+    return _answer(asked, chunks or reading.after(start, asked.limit), log)
 
 
 def search_response(request: Any, logs: Sequence[Log], *, operator: Actor | None = None) -> HttpResponseBase:
     asked = _parse(request)
+    chunks = _search(asked, query.labels_of(logs))
+    if operator:
+        audit_read(operator, logs, asked.wanted)
+    return _answer(asked, chunks)
+
+
+def project_response(request: Any, project: Project) -> HttpResponseBase:
+    """Searches all its apps, for one of its own keys."""
+    asked = _parse(request)
+    return _answer(
+        asked, _search(asked, {id: {"app": name} for id, name in catalog.app_names(project).items()})
+    )
+
+
+def _search(asked: _Asked, labels: query.Labels) -> Iterator[Chunk]:
     for name in ("follow", "around"):
         if getattr(asked, name):
             raise Invalid(f"`{name}` works on one log, not on a search of several.", param=name)
-    chunks = query.search_chunks(
-        logs, asked.wanted, cursor=asked.cursor, limit=asked.limit, tail=asked.tail, before=asked.before
+    return query.search_chunks(
+        labels, asked.wanted, cursor=asked.cursor, limit=asked.limit, tail=asked.tail, before=asked.before
     )
-    if operator:
-        audit_read(operator, logs, asked.wanted)
-    return _answer(asked, chunks, "search")
 
 
 def _limited(chunks: Iterable[Chunk], limit: int) -> Iterator[Chunk]:
@@ -158,7 +170,7 @@ async def _streamed(data: bytes, pieces: Iterator[bytes]) -> AsyncIterator[bytes
         yield data
 
 
-def _answer(asked: _Asked, chunks: Iterable[Chunk], name: str) -> HttpResponseBase:
+def _answer(asked: _Asked, chunks: Iterable[Chunk], log: Log | None = None) -> HttpResponseBase:
     pieces = map(Chunk.events if asked.as_events else Chunk.ndjson, _limited(chunks, asked.limit))
     first, content_type = _take(pieces), EVENT_STREAM if asked.as_events else NDJSON
     response: HttpResponseBase
@@ -167,6 +179,7 @@ def _answer(asked: _Asked, chunks: Iterable[Chunk], name: str) -> HttpResponseBa
     else:
         response = StreamingHttpResponse(_streamed(first, pieces), content_type)
     if asked.download:
+        name = (log.owner.name or log.command) if log else "search"
         response["Content-Disposition"] = content_disposition_header(True, f"{name}.ndjson") or ""
     return response
 

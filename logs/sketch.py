@@ -161,12 +161,16 @@ def term_probe(name: str, value: str) -> Probe:
     return Probe(int(_term_keys(name, pa.array([value]))[0]), TERM_BITS)
 
 
-def pages_sql(probes: Sequence[Probe]) -> str:
-    """An expression on a block's row: the probes' pages, end to end."""
+def page_hashes(probes: Sequence[Probe]) -> list[int]:
+    return _mixed(np.array([probe.key for probe in probes], np.uint32)).tolist() if probes else []
+
+
+def pages_sql(count: int) -> str:
+    """An expression on a block's row: the pages of the `page_hashes` in the parameter `probes`, end to end."""
     slices = [
-        f"substring(sketch, (({mixed}::bigint * sketch_pages) >> 32)::int * sketch_page_bytes + 1, "
-        "sketch_page_bytes)"
-        for mixed in _mixed(np.array([probe.key for probe in probes], np.uint32)).tolist()
+        f"substring(sketch, (((%(probes)s::bigint[])[{number}] * sketch_pages) >> 32)::int "
+        "* sketch_page_bytes + 1, sketch_page_bytes)"
+        for number in range(1, count + 1)
     ]
     return " || ".join(slices) or "''::bytea"
 

@@ -1,22 +1,8 @@
-"""SQL on the hot paths, with binary parameters and results. Django's own cursor sends both as text."""
+"""SQL that several modules share."""
 
-from collections.abc import Mapping
-from typing import Any
+from core.sql import array, rows
 
-from django.db import connection
-from psycopg import Cursor
-from psycopg.pq import Format
-
-
-def rows(query: str, parameters: Mapping[str, Any] | None = None) -> list[tuple[Any, ...]]:
-    connection.ensure_connection()
-    binary = Cursor(connection.connection)
-    binary.format = Format.BINARY
-    wrap = connection.make_debug_cursor if connection.queries_logged else connection.make_cursor
-    with wrap(binary) as cursor:  # type: ignore[arg-type]
-        cursor.execute(query, parameters)
-        return binary.fetchall() if binary.rownumber is not None else []
-
+__all__ = ["LOG_TO_PLAN", "RETENTION_DAYS", "array", "rows"]
 
 # From `logs_log log` to its app, if it has one, and its plan.
 LOG_TO_PLAN = """

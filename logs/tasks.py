@@ -50,7 +50,8 @@ def _each(work: Callable[[T], int | None], items: Iterable[T]) -> int:
 
 def _vacuum(*tables: str) -> None:
     if not connection.in_atomic_block:
-        sql.rows(f"VACUUM (SKIP_LOCKED) {', '.join(tables)}")
+        with connection.cursor() as cursor:
+            cursor.execute(f"VACUUM (SKIP_LOCKED) {', '.join(tables)}")
 
 
 def _compact(log_ids: list[int]) -> None:

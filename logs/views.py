@@ -9,14 +9,10 @@ from core import lookups
 from core.api.views import CoreView, ProjectView
 from core.audit import Actor
 from core.errors import Forbidden, Invalid, NotFound
-from core.models import Project, Session
+from core.models import Session
 from logs import bodies, catalog, deletion, ingest, openapi, responses, times, usage
 from logs.filters import parse_time
 from logs.models import Log
-
-
-def _app_log(project: Project, name: str) -> Log:
-    return catalog.app_log(lookups.get_app(project, name))
 
 
 def _output(session: Session, command: str) -> Log:
@@ -47,15 +43,15 @@ def _delete(request: Request, log: Log, actor: Actor) -> Response:
 class AppLogView(ProjectView):
     @openapi.reads("Read or follow an app's log")
     def get(self, request: Request, app: str) -> HttpResponseBase:
-        return responses.log_response(request, _app_log(self.project, app), key=self.key)
+        return responses.log_response(request, catalog.app_log_by_name(self.project, app), key=self.key)
 
     @openapi.writes("Write lines to an app's log")
     def post(self, request: Request, app: str) -> Response:
-        return _write(request, _app_log(self.project, app))
+        return _write(request, catalog.app_log_by_name(self.project, app))
 
     @openapi.deletes("Delete an app's lines before a time")
     def delete(self, request: Request, app: str) -> Response:
-        return _delete(request, _app_log(self.project, app), self.actor)
+        return _delete(request, catalog.app_log_by_name(self.project, app), self.actor)
 
 
 class UsageView(ProjectView):
@@ -66,14 +62,13 @@ class UsageView(ProjectView):
     )
     def get(self, request: Request, app: str) -> Response:
         days = responses.whole_number(request, "days", 1, usage.MAX_DAYS) or 30
-        return Response({"data": usage.daily(_app_log(self.project, app), days)})
+        return Response({"data": usage.daily(catalog.app_log_by_name(self.project, app), days)})
 
 
 class SearchView(ProjectView):
     @openapi.reads("Search the logs of all the project's apps", one_log=False)
     def get(self, request: Request) -> HttpResponseBase:
-        logs = Log.objects.filter(app__project=self.project).select_related("app").only("app__name")
-        return responses.search_response(request, list(logs))
+        return responses.project_response(request, self.project)
 
 
 class OutputView(ProjectView):
@@ -101,7 +96,7 @@ class OutputView(ProjectView):
 class OperatorAppLogView(CoreView):
     @openapi.reads("Read or follow an app's log, with an entry in the project's audit log")
     def get(self, request: Request, project_id: str, app: str) -> HttpResponseBase:
-        log = _app_log(lookups.get_project(project_id), app)
+        log = catalog.app_log_by_name(lookups.get_project(project_id), app)
         return responses.log_response(request, log, operator=self.actor)
 
 

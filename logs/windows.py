@@ -52,5 +52,5 @@ def current(log_ids: Iterable[int]) -> list[Window]:
             max(now - days * times.DAY, 0),
             now - BRIEF_STAY,
         )
-        for id, head, hidden, evicted_through, days in sql.rows(_WINDOWS, {"ids": list(log_ids)})
+        for id, head, hidden, evicted_through, days in sql.rows(_WINDOWS, {"ids": sql.array(log_ids)})
     ]

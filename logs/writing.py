@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from logs import batches, schema, sql, times
 
 
-class _Row(NamedTuple):
+class _Batch(NamedTuple):
     log: int
     # How many of this write's lines for the log come before it.
     skip: int
@@ -24,37 +26,42 @@ class _Row(NamedTuple):
     data: bytes
 
 
-# Logs are locked in the order of their ids, so that two shipments never deadlock.
+_USAGE = ("used_log", "used_fate", "used_reason", "used_lines", "used_bytes")
+# Logs are locked in the order of their ids, so that two shipments never deadlock. Each log finds its
+# batches by their places in the arrays: a join would be planned for ten of them, and be given a thousand.
 _WRITE = f"""
-    WITH new AS (
-        SELECT * FROM unnest(
-            %(log)b::bigint[], %(skip)b::bigint[], %(lines)b::int[], %(first_ts)b::bigint[],
-            %(last_ts)b::bigint[], %(kept)b::bool[], %(billed)b::bigint[], %(raw)b::bigint[],
-            %(data)b::bytea[]
-        ) AS new (log, skip, lines, first_ts, last_ts, kept, billed, raw, data)
-    ), locked AS (
-        SELECT id FROM logs_log WHERE id = ANY(%(ids)b::bigint[]) ORDER BY id FOR NO KEY UPDATE
+    WITH locked AS (
+        SELECT count(*) FROM (
+            SELECT FROM logs_log WHERE id = ANY(%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE
+        ) ordered
     ), moved AS (
         UPDATE logs_log SET head = head + total.lines, billed_bytes = billed_bytes + total.billed,
-            billed_moment = billed_moment + total.billed * (%(received)s::bigint / {times.SECOND})
-        FROM (SELECT log, sum(lines) AS lines, sum(billed) AS billed FROM new GROUP BY log) total
-        WHERE id = total.log AND id = ANY(ARRAY(SELECT id FROM locked))
-        RETURNING id, head, head - total.lines AS before
+            billed_moment = billed_moment + total.billed * (%(received)s::bigint / {times.SECOND})::numeric
+        FROM unnest(
+            %(ids)s::bigint[], %(total_lines)s::int[], %(total_billed)s::bigint[],
+            %(batches)s::int[], %(last_batch)s::int[]
+        ) AS total (log, lines, billed, batches, last_batch)
+        WHERE id = total.log AND (SELECT count >= 0 FROM locked)
+        RETURNING id, head, head - total.lines AS before, batches, last_batch
     ), stored AS (
         INSERT INTO logs_batch (
             log_id, format, first_seq, last_seq, lines, first_ts, last_ts, first_received, last_received,
             kept, billed_bytes, raw_bytes, stored_bytes, data
         )
-        SELECT log, {batches.FORMAT}, before + skip + 1, before + skip + lines, lines, first_ts, last_ts,
-            %(received)s, %(received)s, kept, billed, raw, length(data), data
-        FROM new JOIN moved ON moved.id = new.log
+        SELECT id, {batches.FORMAT}, before + skip[n] + 1, before + skip[n] + lines[n], lines[n],
+            first_ts[n], last_ts[n], %(received)s::bigint, %(received)s::bigint, kept[n], billed[n], raw[n],
+            ends[n + 1] - ends[n], substring(%(data)b::bytea, ends[n] + 1, ends[n + 1] - ends[n])
+        FROM moved, generate_series(last_batch - batches + 1, last_batch) n, (
+            SELECT %(skip)s::int[], %(lines)s::int[], %(first_ts)s::bigint[], %(last_ts)s::bigint[],
+                %(kept)s::bool[], %(billed)s::bigint[], %(raw)s::bigint[], %(ends)s::int[]
+        ) AS new (skip, lines, first_ts, last_ts, kept, billed, raw, ends)
     ), counted AS (
         INSERT INTO logs_usage AS usage (log_id, day, fate, reason, lines, bytes)
-        SELECT log, %(day)s, fate, reason, lines, bytes FROM unnest(
-            %(used_log)b::bigint[], %(used_fate)b::text[], %(used_reason)b::text[],
-            %(used_lines)b::bigint[], %(used_bytes)b::bigint[]
+        SELECT log, %(day)s::date, fate, reason, lines, bytes FROM unnest(
+            %(used_log)s::bigint[], %(used_fate)s::text[], %(used_reason)s::text[],
+            %(used_lines)s::bigint[], %(used_bytes)s::bigint[]
         ) AS used (log, fate, reason, lines, bytes)
-        WHERE log IN (SELECT id FROM locked)
+        WHERE (SELECT count >= 0 FROM locked)
         ON CONFLICT (log_id, day, fate, reason)
         DO UPDATE SET lines = usage.lines + excluded.lines, bytes = usage.bytes + excluded.bytes
     )
@@ -65,10 +72,11 @@ _WRITE = f"""
 @dataclass
 class Write:
     received: int
-    rows: list[_Row] = field(default_factory=list)
+    # By log: lines, billed bytes and batches.
+    totals: dict[int, list[int]] = field(default_factory=lambda: defaultdict(lambda: [0, 0, 0]))
+    _batches: list[_Batch] = field(default_factory=list)
     # By log, fate and reason: lines and bytes.
-    usage: dict[tuple[int, str, str], list[int]] = field(default_factory=lambda: defaultdict(lambda: [0, 0]))
-    _lines: dict[int, int] = field(default_factory=lambda: defaultdict(int))
+    _usage: dict[tuple[int, str, str], list[int]] = field(default_factory=lambda: defaultdict(lambda: [0, 0]))
 
     def add(
         self,
@@ -80,43 +88,52 @@ class Write:
         """`targets` gives each source's log, and whether its lines are kept for good."""
         if not len(lines):
             return
-        starts = np.flatnonzero(np.diff(sources, prepend=-1))
+        starts = np.append(0, np.flatnonzero(sources[1:] != sources[:-1]) + 1)
         if len(lines) > batches.MAX_LINES or lines.get_total_buffer_size() > batches.MAX_BYTES:
             limits = {"max_lines": batches.MAX_LINES, "max_bytes": batches.MAX_BYTES}
             starts = np.union1d(starts, schema.split_points(schema.line_sizes(lines), **limits)[:-1])
-        stamps = schema.integers(lines["ts"])
-        for source, start, count, first_ts, last_ts, size in zip(
+        stamps, bounds = schema.integers(lines["ts"]), [*starts.tolist(), len(lines)]
+        for source, start, end, first_ts, last_ts, size in zip(
             sources[starts].tolist(),
-            starts.tolist(),
-            np.diff(starts, append=len(lines)).tolist(),
+            bounds[:-1],
+            bounds[1:],
             np.minimum.reduceat(stamps, starts).tolist(),
             np.maximum.reduceat(stamps, starts).tolist(),
             np.add.reduceat(printed, starts).tolist(),
             strict=True,
         ):
             log, kept = targets[source]
+            total, count, billed = self.totals[log], end - start, size * kept
             data, raw = batches.encode(lines.slice(start, count))
-            self.rows.append(
-                _Row(log, self._lines[log], count, first_ts, last_ts, kept, size * kept, raw, data)
-            )
-            self._lines[log] += count
+            self._batches.append(_Batch(log, total[0], count, first_ts, last_ts, kept, billed, raw, data))
+            total[:] = total[0] + count, total[1] + billed, total[2] + 1
 
     def count(self, log: int, fate: str, reason: str, lines: int, size: int) -> None:
-        total = self.usage[log, fate, reason]
+        """The reason is a plain word, or empty."""
+        self.totals.setdefault(log, [0, 0, 0])
+        total = self._usage[log, fate, f'"{reason}"']
         total[0] += lines
         total[1] += size
 
     def store(self) -> dict[int, int]:
-        """Returns the new head of each log that got lines. The logs stay locked until the commit."""
-        if not self.rows and not self.usage:
+        """Returns the head of each log that still exists. The logs stay locked until the commit."""
+        if not self.totals:
             return {}
-        used = [(*key, *totals) for key, totals in self.usage.items()]
-        names = ("used_log", "used_fate", "used_reason", "used_lines", "used_bytes")
-        parameters = {
-            **{name: [row[at] for row in self.rows] for at, name in enumerate(_Row._fields)},
-            **{name: [row[at] for row in used] for at, name in enumerate(names)},
-            "ids": list({*self._lines, *(row[0] for row in used)}),
-            "received": self.received,
-            "day": times.to_datetime(self.received).date(),
+        ids = sorted(self.totals)
+        lines, billed, counts = zip(*map(self.totals.get, ids), strict=True)
+        in_order = sorted(self._batches, key=attrgetter("log"))
+        used = [(*key, *totals) for key, totals in self._usage.items()]
+        arrays = {
+            **dict.fromkeys((*_Batch._fields, *_USAGE), ()),
+            **dict(zip(_Batch._fields, zip(*in_order, strict=True), strict=False)),
+            **dict(zip(_USAGE, zip(*used, strict=True), strict=False)),
+            "ids": ids, "total_lines": lines, "total_billed": billed, "batches": counts,
+            "last_batch": accumulate(counts),
         }
-        return dict(sql.rows(_WRITE, parameters))
+        data = arrays.pop("data")
+        arrays["ends"] = accumulate(map(len, data), initial=0)
+        parameters = {name: sql.array(values) for name, values in arrays.items()}
+        day = times.to_datetime(self.received).date()
+        return dict(
+            sql.rows(_WRITE, parameters | {"data": b"".join(data), "received": self.received, "day": day})
+        )

@@ -5,6 +5,7 @@ from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.asgi import get_asgi_application
 from django.urls import re_path
 
+from core.site.api_handler import ApiHandler
 from core.site.body_limit import limit_body
 from core.site.static import serve_static
 
@@ -21,7 +22,9 @@ websocket_routes = [route for routing in routings for route in routing.websocket
 
 application = ProtocolTypeRouter(
     {
-        "http": limit_body(URLRouter([*http_routes, re_path("", serve_static(django_application))])),
+        "http": limit_body(
+            URLRouter([*http_routes, re_path("", ApiHandler(serve_static(django_application)))])
+        ),
         "websocket": URLRouter(websocket_routes),
     }
 )

@@ -1,4 +1,4 @@
-from django.db import migrations
+from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
@@ -7,6 +7,9 @@ class Migration(migrations.Migration):
     # The bytes are compressed already, and PostgreSQL reads a slice of a value only if it is stored as is.
     # Spare room in a page lets the counters that every write changes be updated in place.
     operations = [
+        migrations.AlterField(
+            "batch", "log", models.ForeignKey("logs.log", models.CASCADE, db_index=False, db_constraint=False)
+        ),
         migrations.RunSQL(
             """
             ALTER TABLE logs_batch ALTER data SET STORAGE EXTERNAL;
@@ -16,5 +19,5 @@ class Migration(migrations.Migration):
             ALTER TABLE logs_usage SET (fillfactor = 45);
             """,
             migrations.RunSQL.noop,
-        )
+        ),
     ]

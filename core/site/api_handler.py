@@ -1,0 +1,76 @@
+"""Serves API requests with the same middleware, URLs and views as Django's ASGI handler, at less cost.
+
+That handler starts a thread for each request and changes threads several times, which takes longer than
+most API calls do. This one makes one hop, to a thread that stands by.
+"""
+
+import asyncio
+import io
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from django.conf import settings
+from django.core import signals
+from django.core.handlers.asgi import ASGIHandler
+from django.http import HttpResponseBase
+
+from core.api.errors import API_PREFIXES
+
+# Made as they are needed. Far more than there are database connections, since some views wait on others.
+MAX_THREADS = 200
+
+
+class ApiHandler(ASGIHandler):
+    def __init__(self, other_requests: Any) -> None:
+        self.load_middleware(is_async=False)
+        self.other_requests = other_requests
+        threads = ThreadPoolExecutor(MAX_THREADS, "api")
+        self.respond = sync_to_async(self._respond, thread_sensitive=False, executor=threads)
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if not scope["path"].startswith(API_PREFIXES) or _body_may_be_large(dict(scope["headers"])):
+            await self.other_requests(scope, receive, send)
+            return
+        parts, more = [], True
+        while more:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return
+            parts.append(message.get("body", b""))
+            more = message.get("more_body", False)
+        response = await self.respond(scope, b"".join(parts))
+        if response.streaming:
+            await self._stream(response, receive, send)
+        else:
+            await self.send_response(response, send)
+
+    def _respond(self, scope: Any, body: bytes) -> HttpResponseBase:
+        signals.request_started.send(sender=type(self), scope=scope)
+        try:
+            request, refusal = self.create_request(scope, io.BytesIO(body))
+            return refusal or self.get_response(request)  # type: ignore[arg-type]
+        finally:
+            # This gives the thread's database connection back.
+            signals.request_finished.send(sender=type(self))
+
+    async def _stream(self, response: HttpResponseBase, receive: Any, send: Any) -> None:
+        async with ThreadSensitiveContext():  # type: ignore[no-untyped-call]
+            sending = asyncio.create_task(self.send_response(response, send))
+            # With the body read, the next message can only say that the client has gone.
+            gone = asyncio.ensure_future(receive())
+            try:
+                await asyncio.wait([sending, gone], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                gone.cancel()
+                sending.cancel()
+                await asyncio.wait([sending])
+                await sync_to_async(response.close)()
+            if not sending.cancelled():
+                sending.result()
+
+
+def _body_may_be_large(headers: dict[bytes, bytes]) -> bool:
+    """Such a body waits on disk, which Django's handler sees to."""
+    size = int(headers.get(b"content-length", 0))
+    return b"transfer-encoding" in headers or size > settings.FILE_UPLOAD_MAX_MEMORY_SIZE
