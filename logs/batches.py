@@ -24,7 +24,7 @@ def encode(lines: pa.RecordBatch) -> tuple[bytes, int]:
     return _ZSTD.compress(message, asbytes=True), message.size
 
 
-def decode(stored: Sequence[tuple[bytes, int, int, int]]) -> pa.Table:
+def decode(stored: Sequence[tuple[bytes, int, int, int]]) -> pa.RecordBatch:
     """Takes each batch's data, raw size, first sequence number and time of receipt."""
     parts = [
         pa.ipc.read_record_batch(_ZSTD.decompress(data, raw_bytes), schema.LINE)
@@ -35,4 +35,4 @@ def decode(stored: Sequence[tuple[bytes, int, int, int]]) -> pa.Table:
     sequence = np.repeat(firsts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
     lines = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
     added = [pa.array(sequence), pa.array(np.repeat(received, counts), schema.TIME)]
-    return pa.Table.from_arrays([*lines.columns, *added], schema=schema.STORED)
+    return pa.RecordBatch.from_arrays([*lines.columns, *added], schema=schema.STORED)

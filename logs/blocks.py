@@ -5,7 +5,9 @@ lines are in time order. Columns with no value in the whole block are left out.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +31,8 @@ GROUP = np.dtype(
         ("last_seq", "<i8"),
         ("lines", "<i4"),
         ("raw_bytes", "<i4"),
+        # One bit for each column of `schema.STORED` that has a value in it.
+        ("columns", "<i4"),
         ("sketch_bytes", "<i4"),
         # -1 if no line has a status.
         ("max_status", "<i2"),
@@ -38,6 +42,9 @@ GROUP = np.dtype(
 )
 _DELTAS = ("ts", "seq")
 _UNIQUE_TEXT = ("message", "path", "request_id", "trace_id", "span_id", "attributes", "details")
+_BITS = {name: 1 << at for at, name in enumerate(schema.STORED.names)}
+_TYPES = dict(zip(schema.STORED.names, schema.STORED.types, strict=True))
+_NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
 _KINDS = pa.array(schema.KINDS)
 
 
@@ -62,10 +69,11 @@ def encode(lines: pa.Table) -> Block:
                 writer.write_table(group.select(columns.names).cast(columns), row_group_size=len(taken))
                 keys.append(sketch.keys_of(group))
                 status = pc.max(group["status"]).as_py()
+                present = sum(bit for name, bit in _BITS.items() if not schema.is_empty(group[name]))
                 zones.append(
                     (
                         *(stamps[taken[0]], stamps[taken[-1]], sequence[taken].min(), sequence[taken].max()),
-                        *(len(taken), sizes[taken].sum(), 0, -1 if status is None else status),
+                        *(len(taken), sizes[taken].sum(), present, 0, -1 if status is None else status),
                         np.bitwise_or.reduce(1 << kinds[taken]),
                     )
                 )
@@ -94,7 +102,7 @@ def encode(lines: pa.Table) -> Block:
 
 def _columns(lines: pa.Table, stamps: np.ndarray) -> pa.Schema:
     # Deltas of times that are whole milliseconds would waste 20 bits a line as nanoseconds.
-    unit = next(unit for unit, ns in (("ms", 10**6), ("us", 10**3), ("ns", 1)) if not (stamps % ns).any())
+    unit = next(unit for unit, ns in _NANOSECONDS.items() if not (stamps % ns).any())
     columns = schema.STORED.set(0, pa.field("ts", pa.timestamp(unit, "UTC")))
     return pa.schema([column for column in columns if not schema.is_empty(lines[column.name])])
 
@@ -115,20 +123,45 @@ def _writer(sink: pa.BufferOutputStream, columns: pa.Schema, lines: pa.Table) ->
     )
 
 
-def open_file(source: pa.NativeFile) -> pq.ParquetFile:
-    return pq.ParquetFile(source, pre_buffer=False)
+class File:
+    """A block's Parquet file, by its path or its bytes. Several threads may read it at once."""
+
+    def __init__(self, source: str | bytes) -> None:
+        if isinstance(source, str):
+            # An open file stays readable after it is removed.
+            self._source = pa.OSFile(source)
+            self._metadata, self._places = _cached_footer(source)
+        else:
+            self._source = pa.BufferReader(source)
+            self._metadata, self._places = _footer(self._source)
+
+    def read(self, group: int, names: Sequence[str], present: int = -1) -> dict[str, pa.Array]:
+        """Columns of a row group, with the types of `schema.STORED`. `present` is its `columns` bits."""
+        columns = {}
+        if stored := [name for name in names if name in self._places and present & _BITS[name]]:
+            reader = pq.ParquetReader()
+            reader.open(self._source, metadata=self._metadata, pre_buffer=False)
+            table = reader.read_row_groups(
+                [group], [self._places[name] for name in stored], use_threads=False
+            )
+            columns = dict(zip(stored, map(schema.whole, table.columns), strict=True))
+        if "ts" in columns:
+            scale = _NANOSECONDS[columns["ts"].type.unit]
+            columns["ts"] = pa.array(schema.integers(columns["ts"]) * scale, schema.TIME)
+        if len(stored) < len(names):
+            count = self._metadata.row_group(group).num_rows
+            columns |= {name: pa.nulls(count, _TYPES[name]) for name in names if name not in columns}
+        return columns
+
+    def read_all(self) -> list[pa.Table]:
+        groups = (self.read(group, schema.STORED.names) for group in range(self._metadata.num_row_groups))
+        return [pa.table(columns, schema.STORED) for columns in groups]
 
 
-def read(file: pq.ParquetFile, groups: Sequence[int], names: Sequence[str]) -> dict[str, pa.Array]:
-    """The named columns of some row groups, with the types of `schema.STORED`."""
-    stored = file.schema_arrow.names
-    indices = [stored.index(name) for name in names if name in stored]
-    table = file.reader.read_row_groups(groups, column_indices=indices, use_threads=False)
-    columns = dict(zip(table.column_names, map(schema.whole, table.columns), strict=True))
-    if "ts" in columns and columns["ts"].type != schema.TIME:
-        columns["ts"] = columns["ts"].cast(schema.TIME)
-    count = len(table) if indices else sum(file.metadata.row_group(group).num_rows for group in groups)
-    return {
-        name: columns[name] if name in columns else pa.nulls(count, schema.STORED.field(name).type)
-        for name in names
-    }
+def _footer(source: Any) -> tuple[pq.FileMetaData, dict[str, int]]:
+    metadata = pq.read_metadata(source)
+    return metadata, {name: at for at, name in enumerate(metadata.schema.names)}
+
+
+# A file never changes, and its footer holds no log text.
+_cached_footer = lru_cache(maxsize=64)(_footer)

@@ -15,22 +15,23 @@ SEAL_AFTER = times.HOUR
 # Expired lines are hidden at once. A piece that also has others is rewritten after this long.
 EXPIRY_SLACK = {True: 6 * times.HOUR, False: times.HOUR // 2}
 
+_NOW = "%(now)s::bigint"
 _TO_COMPACT = f"""
     SELECT log_id FROM logs_batch GROUP BY log_id
-    HAVING min(first_received) < %(now)s::bigint - {LONGEST_WAIT}
+    HAVING min(first_received) < {_NOW} - {LONGEST_WAIT}
         OR (count(*) >= {ENOUGH_BATCHES} OR sum(lines) >= {ENOUGH_LINES})
-        AND (max(last_received) < %(now)s::bigint - {QUIET} OR min(first_received) < %(now)s::bigint - {LONGEST_BURST})
+        AND (max(last_received) < {_NOW} - {QUIET} OR min(first_received) < {_NOW} - {LONGEST_BURST})
     ORDER BY sum(stored_bytes) DESC
 """
 _TO_SEAL = f"""
-    SELECT DISTINCT log_id FROM logs_block WHERE file = '' AND kept AND last_received < %(now)s::bigint - {SEAL_AFTER}
+    SELECT DISTINCT log_id FROM logs_block WHERE file = '' AND kept AND last_received < {_NOW} - {SEAL_AFTER}
 """
 _TO_EXPIRE = f"""
     SELECT DISTINCT log.id FROM {sql.LOG_TO_PLAN} JOIN (
         SELECT log_id, kept, min(first_received) AS oldest FROM logs_batch GROUP BY log_id, kept
         UNION ALL SELECT log_id, kept, min(first_received) FROM logs_block GROUP BY log_id, kept
     ) piece ON piece.log_id = log.id
-    WHERE %(now)s::bigint - oldest
+    WHERE {_NOW} - oldest
         > CASE WHEN kept THEN {sql.RETENTION_DAYS}::numeric * {times.DAY} ELSE {BRIEF_STAY} END
 """
 

@@ -4,11 +4,14 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from ahocorasick_rs import BytesAhoCorasick
+from numpy.typing import NDArray
 
 from core.errors import Invalid
 from logs import schema, sketch, times
@@ -70,16 +73,39 @@ class LogFilter:
         if path := self.path:
             tests.append((("path",), lambda column: _path_matches(column, path)))
         if self.contains:
-            tests.append((schema.TEXT_COLUMNS, _text_test(_literal(self.contains))))
+            tests.append((schema.TEXT_COLUMNS, _Text(self.contains).found_in))
         if self.icontains:
-            any_case = "".join(f"[{_literal(''.join(sorted(_cases(c))))}]" for c in self.icontains)
-            tests.append((schema.TEXT_COLUMNS, _text_test(any_case)))
+            tests.append((schema.TEXT_COLUMNS, _Text(self.icontains, any_case=True).found_in))
         if self.exclude:
-            unwanted = _text_test(_literal(self.exclude))
-            tests.append(
-                (schema.TEXT_COLUMNS, lambda *columns: pc.invert(unwanted(*columns).fill_null(False)))
-            )
+            tests.append((schema.TEXT_COLUMNS, _Text(self.exclude).missing_from))
         return tests
+
+
+class _Text:
+    """A search term. Searching a column's bytes in one go is ten times as fast as searching each row."""
+
+    def __init__(self, text: str, *, any_case: bool = False) -> None:
+        cases = [_cases(c) if any_case else {c} for c in text]
+        self.pattern = "".join(f"[{_literal(''.join(sorted(forms)))}]" for forms in cases)
+        self.any_case, self.finder = any_case, None
+        # A shorter term matches so often that listing its matches would take longer.
+        if len(text) >= 4 and (text.isascii() or not any_case):
+            self.finder = BytesAhoCorasick([(text.lower() if any_case else text).encode()])
+
+    def found_in(self, *columns: pa.Array) -> NDArray[np.bool_]:
+        found = np.zeros(len(columns[0]), bool)
+        for column in (column for column in columns if not schema.is_empty(column)):
+            if self.finder:
+                firsts, lasts = schema.find_all(self.finder, column, lower=self.any_case)
+                # A match that runs from one row into the next is none, and may hide one.
+                if np.array_equal(firsts, lasts):
+                    found[firsts] = True
+                    continue
+            found |= schema.flags(pc.match_substring_regex(column, self.pattern))
+        return found
+
+    def missing_from(self, *columns: pa.Array) -> NDArray[np.bool_]:
+        return ~self.found_in(*columns)
 
 
 def _cases(character: str) -> set[str]:
@@ -89,14 +115,6 @@ def _cases(character: str) -> set[str]:
 
 def _literal(text: str) -> str:
     return "".join(c if c.isascii() and c.isalnum() else rf"\x{{{ord(c):x}}}" for c in text)
-
-
-def _text_test(pattern: str) -> Callable[..., Any]:
-    def test(*columns: pa.Array) -> Any:
-        present = [column for column in columns if not schema.is_empty(column)] or columns[:1]
-        return reduce(pc.or_kleene, [pc.match_substring_regex(column, pattern) for column in present])
-
-    return test
 
 
 def _path_matches(paths: pa.Array, wanted: str) -> Any:

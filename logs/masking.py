@@ -84,13 +84,10 @@ def changes(texts: pa.Array) -> dict[int, str]:
     """The rows that may hold a secret, with their masked text."""
     if schema.is_empty(texts):
         return {}
-    clues = _CLUES.find_matches_as_indexes(schema.text_bytes(texts).tobytes())
-    if not clues:
-        return {}
-    bounds = schema.offsets(texts)
     # A match can span two rows, and so hide a clue at the start of the second.
-    rows = np.unique(np.searchsorted(bounds, (np.array(clues) - (0, 1)).ravel() + bounds[0], "right") - 1)
-    rows = rows[schema.lengths(texts)[rows] > 0]
+    rows = np.union1d(*schema.find_all(_CLUES, texts))
+    if not len(rows):
+        return {}
     if len(rows) > _MANY_CLUES:
         rows = rows[schema.flags(pc.match_substring_regex(texts.take(rows), _SUSPECT))]
     return dict(zip(rows.tolist(), map(mask_text, texts.take(rows).to_pylist()), strict=True))

@@ -17,7 +17,7 @@ from django.db import transaction
 from django.db.models import F
 from django.db.models.functions import Greatest
 
-from logs import archive, batches, blocks, due, parts, schema, sql, times
+from logs import archive, batches, blocks, due, parts, reader, schema, sql, times
 from logs.models import Batch, Block, Log, StoredFile
 from logs.windows import Window
 
@@ -62,7 +62,7 @@ def rewrite(window: Window, run: Sequence[Piece], *, only_if_smaller: bool = Fal
         return False
     kept, received = run[0].kept, schema.integers(lines["received"])
     expired = received < window.expiry(kept)
-    gone = expired | parts.deleted(window.hidden, lines.column)
+    gone = expired | reader.deleted(window.hidden, lines.column)
     if only_if_smaller and not gone.any():
         return True
     printed = schema.lengths(lines["message"]) * schema.flags(pc.equal(lines["kind"], "output"))
@@ -105,13 +105,11 @@ def _load(run: Sequence[Piece]) -> pa.Table:
         group = list(same)
         if fresh:
             data = dict(parts.fetch("logs_batch", [piece.id for piece in group]))
-            tables.append(
-                batches.decode([(data[p.id], p.raw_bytes, p.first_seq, p.first_received) for p in group])
-            )
+            stored = [(data[p.id], p.raw_bytes, p.first_seq, p.first_received) for p in group]
+            tables.append(pa.Table.from_batches([batches.decode(stored)]))
             continue
         for piece in group:
-            file = blocks.open_file(parts.block_source(piece.id, piece.file or ""))
-            tables.append(pa.table(blocks.read(file, range(file.num_row_groups), parts.ALL_COLUMNS)))
+            tables += parts.open_block(piece.id, piece.file or "").read_all()
     return pa.concat_tables(tables).combine_chunks()
 
 

@@ -6,10 +6,11 @@ from typing import Any
 import pyarrow as pa
 
 from core.errors import NotFound
-from logs import cursors, parts, scan, times, windows
+from logs import cursors, scan, times, windows
 from logs.cursors import Cursor, Position
 from logs.filters import LogFilter
 from logs.models import Log
+from logs.reader import ALL_COLUMNS, KEY_COLUMNS
 from logs.rendering import Chunk
 from logs.windows import Window
 
@@ -76,7 +77,7 @@ def _last(
     seen: Sequence[Window], wanted: LogFilter, count: int, before: Position | None
 ) -> Iterator[pa.Table]:
     """The last matches before a position, oldest first."""
-    names = parts.ALL_COLUMNS if count <= _SHORT_TAIL else parts.KEY_COLUMNS
+    names = ALL_COLUMNS if count <= _SHORT_TAIL else KEY_COLUMNS
     newest_first = list(scan.scan(seen, wanted, limit=count, after=before, backward=True, names=names))
     if not newest_first:
         return
@@ -143,4 +144,4 @@ def search(logs: Sequence[Log], wanted: LogFilter = EVERYTHING, **paging: Any) -
 
 def count(log: Log, wanted: LogFilter = EVERYTHING, *, after_seq: int = 0) -> int:
     window = window_of(log.id)._replace(floor=after_seq)
-    return sum(map(len, scan.scan([window], wanted, limit=times.LATEST, names=parts.KEY_COLUMNS)))
+    return sum(map(len, scan.scan([window], wanted, limit=times.LATEST, names=KEY_COLUMNS)))

@@ -10,14 +10,16 @@ from logs import parts, schema, times
 from logs.cursors import Position
 from logs.filters import LogFilter
 from logs.parts import Part
+from logs.reader import ALL_COLUMNS, Reader
 from logs.windows import Window
 
 # Lines wait in memory while an unread part may hold earlier ones. Past this much, the latest of them are
 # let go, and read again in another pass.
 MAX_WAITING_BYTES = 48 * 2**20
 # The most that is read at a time.
-MAX_STEP_BYTES = 4 * 2**20
+MAX_STEP_BYTES = 8 * 2**20
 MAX_STEP_PARTS = 512
+SEARCH_STEP = 32
 
 
 def scan(
@@ -27,7 +29,7 @@ def scan(
     limit: int,
     after: Position | None = None,
     backward: bool = False,
-    names: Sequence[str] = parts.ALL_COLUMNS,
+    names: Sequence[str] = ALL_COLUMNS,
 ) -> Iterator[pa.Table]:
     """The first `limit` lines beyond a position, in the direction of travel. No table is empty."""
     while limit > 0:
@@ -65,7 +67,7 @@ class _Pass:
         sign: int,
     ) -> None:
         self.windows, self.wanted, self.sign = windows, wanted, sign
-        self.reader = parts.Reader(windows, wanted, names)
+        self.reader = Reader(windows, wanted, names)
         self.after = after and (after[0] * sign, after[1] * sign, after[2] * sign)
         # Once lines have been let go: the last key that this pass can vouch for.
         self.horizon: Position | None = None
@@ -85,9 +87,12 @@ class _Pass:
             parts.find(self.windows, self.wanted, *self._times()), key=self._least_key, reverse=True
         )
         waiting: list[pa.Table] = []
-        step_lines = limit
+        # Each merge has a cost of its own, so a search, which needs many parts, reads more at a time.
+        step_lines = limit * (SEARCH_STEP if self.wanted.tests else 1)
         while queue and limit > 0:
-            waiting += self.reader.read(_step(queue, step_lines), *self._times())
+            # A row group is in order, so with no position to skip to, its first matches are all that count.
+            ends = slice(None) if self.after else slice(limit) if self.sign > 0 else slice(-limit, None)
+            waiting += self.reader.read(_step(queue, step_lines), *self._times(), ends=ends)
             step_lines *= 2
             if self.horizon and queue and self._least_key(queue[-1]) > self.horizon:
                 queue.clear()
@@ -120,7 +125,13 @@ class _Pass:
 def _step(queue: list[Part], lines: int) -> list[Part]:
     """Takes the next parts, until they hold this many lines."""
     step, size = [], 0
-    while queue and lines > 0 and size < MAX_STEP_BYTES and len(step) < MAX_STEP_PARTS:
+    # A log's request lines and its others lie side by side, so one row group is seldom enough.
+    while (
+        queue
+        and (lines > 0 or (len(step) == 1 and step[0].group != parts.BATCH))
+        and size < MAX_STEP_BYTES
+        and len(step) < MAX_STEP_PARTS
+    ):
         step.append(queue.pop())
         lines -= step[-1].lines
         size += step[-1].raw_bytes
@@ -129,6 +140,6 @@ def _step(queue: list[Part], lines: int) -> list[Part]:
 
 def unordered(window: Window, wanted: LogFilter, names: Sequence[str]) -> Iterator[pa.Table]:
     """Every matching line. If it raises `parts.Moved`, start again."""
-    reader, queue = parts.Reader([window], wanted, names), parts.find([window], wanted)
+    reader, queue = Reader([window], wanted, names), parts.find([window], wanted)
     while queue:
         yield from reader.read(_step(queue, times.LATEST))

@@ -37,6 +37,7 @@ LINE = pa.schema(
 STORED = LINE.append(pa.field("seq", pa.int64())).append(pa.field("received", TIME))
 # What `contains` looks in.
 TEXT_COLUMNS = ("message", "path", "event")
+_FALSE = pa.scalar(False)
 
 
 def whole(column: Any) -> pa.Array:
@@ -55,8 +56,10 @@ def integers(column: Any) -> NDArray[np.int64]:
 
 def flags(column: Any) -> NDArray[np.bool_]:
     """Null counts as false."""
+    if isinstance(column, np.ndarray):
+        return column
     array = whole(column)
-    return (array.fill_null(False) if array.null_count else array).to_numpy(zero_copy_only=False)
+    return (array.fill_null(_FALSE) if array.null_count else array).to_numpy(zero_copy_only=False)
 
 
 def offsets(column: Any) -> NDArray[np.int32]:
@@ -79,6 +82,17 @@ def text_bytes(column: Any) -> NDArray[np.uint8]:
     if bounds[0] == bounds[-1]:
         return np.empty(0, np.uint8)
     return np.frombuffer(array.buffers()[2], np.uint8)[bounds[0] : bounds[-1]]
+
+
+def find_all(finder: Any, column: Any, *, lower: bool = False) -> NDArray[np.intp]:
+    """Runs an Aho-Corasick finder over all of a column's text. Gives each match's first and last row."""
+    text = text_bytes(column).tobytes()
+    matches = finder.find_matches_as_indexes(text.lower() if lower else text)
+    if not matches:
+        return np.empty((2, 0), np.intp)
+    bounds = offsets(column)
+    places = np.array(matches)[:, 1:] + (bounds[0], bounds[0] - 1)
+    return np.searchsorted(bounds, places.T, "right") - 1
 
 
 def is_empty(column: Any) -> bool:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from logs import parts, schema
 from logs.models import Log
 from logs.query import EVERYTHING, window_of
+from logs.reader import Reader
 from logs.windows import Window
 
 
@@ -45,7 +46,7 @@ def _read(window: Window, seq: int, max_bytes: int, max_lines: int) -> Run:
             ceiling = min(ceiling, first_seq - 1)
             break
         size += sum(part.raw_bytes for part in same if part.first_seq > seq)
-    reader = parts.Reader([window._replace(floor=seq, ceiling=ceiling)], EVERYTHING)
+    reader = Reader([window._replace(floor=seq, ceiling=ceiling)], EVERYTHING)
     tables = reader.read([part for part in found if part.first_seq <= ceiling])
     table = pa.concat_tables(tables).drop_columns("log") if tables else schema.STORED.empty_table()
     table = table.take(np.argsort(schema.integers(table["seq"])))

@@ -166,7 +166,7 @@ def page_hashes(probes: Sequence[Probe]) -> list[int]:
 
 
 def pages_sql(count: int) -> str:
-    """An expression on a block's row: the pages of the `page_hashes` in the parameter `probes`, end to end."""
+    """An expression on a block's row: the pages of the `page_hashes` in parameter `probes`, end to end."""
     slices = [
         f"substring(sketch, (((%(probes)s::bigint[])[{number}] * sketch_pages) >> 32)::int "
         "* sketch_page_bytes + 1, sketch_page_bytes)"

@@ -127,7 +127,10 @@ class Write:
             **dict.fromkeys((*_Batch._fields, *_USAGE), ()),
             **dict(zip(_Batch._fields, zip(*in_order, strict=True), strict=False)),
             **dict(zip(_USAGE, zip(*used, strict=True), strict=False)),
-            "ids": ids, "total_lines": lines, "total_billed": billed, "batches": counts,
+            "ids": ids,
+            "total_lines": lines,
+            "total_billed": billed,
+            "batches": counts,
             "last_batch": accumulate(counts),
         }
         data = arrays.pop("data")

@@ -126,7 +126,7 @@ class Writer:
 
 
 def lines(count, seed=1, *, start=None, seconds=2700, real=None):
-    """Line dicts with rising times, over `seconds` that end now. Output comes from the `real` file, if given."""
+    """Line dicts whose times rise over `seconds` that end now. A `real` file gives the output."""
     writer = Writer(seed)
     start = int((time.time() - seconds if start is None else start) * 10**6)
     step = max(seconds * 10**6 // count, 1)

@@ -81,11 +81,9 @@ def main(followers, apps, rate, batch, seconds):
         cpu = sum(stack.child("web").cpu_times()[:2]) - cpu
     print(f"{followers} followers over {apps} apps, {rate} lines a second in writes of {batch}")
     for origin, values in delays.items():
-        cuts = statistics.quantiles(values, n=100)
+        cuts = [cut * 1000 for cut in statistics.quantiles(values, n=100)]
         target = f" (target: under {TARGET_MS} ms)" if origin == "acknowledged" else ""
-        print(
-            f"From when a write was {origin}: median {cuts[49] * 1000:.1f} ms, p99 {cuts[98] * 1000:.1f} ms{target}"
-        )
+        print(f"From when a write was {origin}: median {cuts[49]:.1f} ms, p99 {cuts[98]:.1f} ms{target}")
     print(f"The web process used {cpu:.1f} CPU seconds. Every follower got each line once.")
 
 

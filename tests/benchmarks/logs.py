@@ -47,7 +47,7 @@ class Bodies:
 
 
 def prepare(systems, count, seed, real, folder):
-    """Returns each system's bodies, and the first app's batches at the middle and after its share of a million."""
+    """Also returns the first app's middle batch, and the last line of its share of a million."""
     start, each = time.time() - 2700, count // len(APPS)
     files = itertools.cycle(real or [None])
     sources = [corpus.lines(each, seed + n, start=start, real=next(files)) for n in range(len(APPS))]
@@ -170,9 +170,8 @@ def main(count, seed, real, repeats, small_apps, rounds, victoria_logs, loki):
         for app in APPS:
             systems[0].make_app(app)
         bodies, marks = prepare(systems, count, seed, real, Path(folder))
-        print(
-            f"{count:,} lines, {bodies[systems[0]].file.tell() / 1e6:,.0f} MB of NDJSON, {os.cpu_count()} cores"
-        )
+        size = bodies[systems[0]].file.tell() / 1e6
+        print(f"{count:,} lines, {size:,.0f} MB of NDJSON, {os.cpu_count()} cores")
         ingest(systems, bodies, count)
         for title, question in questions(marks["middle"]).items():
             query(systems, title, question, repeats)

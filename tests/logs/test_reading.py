@@ -6,7 +6,7 @@ import pytest
 from core import applications
 from core.audit import SYSTEM
 from core.models import AuditEntry
-from logs import blocks, catalog, compaction, histogram, ingest, query, scan, sequence
+from logs import blocks, catalog, compaction, histogram, ingest, parts, query, scan, sequence
 from logs.filters import LogFilter, parse_filter
 from logs.models import Batch, Log
 from tests.logs.lines import LOG, at, body_of, messages, read, write
@@ -86,6 +86,12 @@ def test_filters(member, app, compacted):
 def test_a_bad_parameter_is_named(member, bad):
     response = member.get(f"{LOG}?{bad}")
     assert (response.status_code, response.json()["error"]["param"]) == (400, bad.split("=")[0])
+
+
+def test_a_term_does_not_match_across_two_lines(member):
+    write(member, ["xxab", "abab", "ab", "cd"])
+    assert messages(member, contains="abab") == ["abab"]
+    assert messages(member, icontains="ABCD") == []
 
 
 def test_three_lines_with_one_time_in_pages_of_two(member):
@@ -171,7 +177,7 @@ def test_summaries_skip_row_groups_and_never_a_match(app, monkeypatch):
         assert query.count(app.log, LogFilter(icontains=part.swapcase())) == expected
     window = query.window_of(app.log.id)
     for wanted in (LogFilter(contains=texts[777][4:36]), LogFilter(request_id=ids[777])):
-        assert len(scan.parts.find([window], wanted)) <= 2
+        assert len(parts.find([window], wanted)) <= 2
         assert query.read(app.log, wanted)[0]["message"] == texts[777]
 
 

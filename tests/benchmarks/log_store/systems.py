@@ -103,7 +103,7 @@ class Sandscope(System):
         time.sleep(1)
 
     def disk_bytes(self):
-        """Files, and the log tables with their indexes. The write-ahead log has a fixed size and is left out."""
+        """Files, and the log tables with their indexes. The write-ahead log is bounded, and left out."""
         tables = (
             "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relname ~ '^logs_' AND relkind = 'r'"
         )
