@@ -18,7 +18,7 @@ from core.errors import Conflict
 from core.evidence import Evidence
 from core.models import Allocation, App, Dismissal, Instance, Node, Notice, Project, Session
 from core.projects import default_project
-from core.sessions import create_session, lock_compute, set_allocation_state
+from core.sessions import create_session, lock_compute, may_mean, set_allocation_state
 from core.sightings import ENDED, Sighting, Verdict
 from core.signals import app_changed, sessions_expiring
 
@@ -87,17 +87,32 @@ class _Scope:
             *_locked(self.instances.filter(native_id__in=ids)),
         ]
         known = {row.native_id: row for row in rows}
-        # What was registered by its name or short id takes the full id, once and for all.
-        aliases = _aliases([sighting for sighting in seen if sighting.native_id not in known])
-        waiting = self.allocations.filter(native_id__in=aliases, discovered=False)
-        for allocation in _locked(waiting.exclude(state=Allocation.State.RELEASED)):
-            if (native_id := aliases[allocation.native_id]) not in known:
-                allocation.native_id, known[native_id] = native_id, allocation
-                allocation.save(update_fields=["native_id"])
+        self._bind_registered(seen, known)
         return known
 
+    def _bind_registered(self, seen: Sequence[Sighting], known: dict[str, Compute]) -> None:
+        """What was registered by its name or short id takes the full id, once and for all."""
+        free = {id for id, row in known.items() if isinstance(row, Allocation) and row.discovered}
+        aliases = _aliases([each for each in seen if each.native_id not in known])
+        # One that was passed over because it had stopped may run again under that name.
+        aliases |= {each.name: each for each in seen if each.native_id in free and each.state == "running"}
+        waiting = self.allocations.filter(native_id__in=aliases, discovered=False)
+        for allocation in _locked(waiting.exclude(state=Allocation.State.RELEASED)):
+            sighting = aliases[allocation.native_id]
+            id, told = sighting.native_id, sighting.evidence or Evidence()
+            ended_at = _by_our_clock(allocation, told.finished_at) if sighting.state in ENDED else None
+            if allocation.native_id == sighting.name and not may_mean(allocation, ended_at):
+                continue
+            if id in free:
+                free.remove(id)
+                _set_aside(known.pop(id))
+            if id not in known:
+                allocation.native_id, known[id] = id, allocation
+                allocation.save(update_fields=["native_id"])
+
     def dismissed(self, seen: Sequence[Sighting], known: Collection[str]) -> set[str]:
-        aliases = _aliases([sighting for sighting in seen if sighting.native_id not in known])
+        unknown = [sighting for sighting in seen if sighting.native_id not in known]
+        aliases = {alias: sighting.native_id for alias, sighting in _aliases(unknown).items()}
         aliases |= {sighting.native_id: sighting.native_id for sighting in seen}
         found = set(Dismissal.objects.filter(**self.where, native_id__in=aliases).values_list("native_id"))
         for (alias,) in found:
@@ -187,17 +202,28 @@ def _storable(sighting: Sighting) -> Sighting:
     )
 
 
-def _aliases(seen: Sequence[Sighting]) -> dict[str, str]:
-    """The native id for each other way to name what was seen."""
-    aliases: dict[str, str] = {}
-    for sighting in seen:
+def _aliases(seen: Sequence[Sighting]) -> dict[str, Sighting]:
+    """The latest sighting for each other way to name what was seen."""
+
+    def recency(sighting: Sighting) -> tuple[bool, float]:
+        return sighting.state not in ENDED, (sighting.evidence and sighting.evidence.started_at) or 0
+
+    aliases: dict[str, Sighting] = {}
+    # A name passes on when its container is removed, so the last to have it wins.
+    for sighting in sorted(seen, key=recency):
         id = sighting.native_id
         if re.fullmatch("[0-9a-f]{64}", id):
-            aliases |= {id[:length]: id for length in range(SHORT_ID_LENGTH, len(id))}
-        # A name passes on when its container is removed, so it goes first to one that has not ended.
-        if sighting.name and (sighting.state not in ENDED or sighting.name not in aliases):
-            aliases[sighting.name] = id
+            aliases |= {id[:length]: sighting for length in range(SHORT_ID_LENGTH, len(id))}
+        if sighting.name:
+            aliases[sighting.name] = sighting
     return aliases
+
+
+def _set_aside(allocation: Any) -> None:
+    """Its session keeps the runs so far, and the container's id is free for another allocation."""
+    allocation.native_id = f"{allocation.id} was {allocation.native_id}"[:255]
+    allocation.save(update_fields=["native_id"])
+    set_allocation_state(allocation, Allocation.State.RELEASED)
 
 
 def _is_discovered(sighting: Sighting) -> bool:

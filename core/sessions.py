@@ -1,12 +1,12 @@
 import re
+from datetime import datetime
 from typing import Any
 from uuid import UUID, uuid4
 
 from django.db import IntegrityError, transaction
-from django.db.models import Q
 from django.utils import timezone
 
-from core import audit
+from core import audit, pids
 from core.audit import Actor
 from core.dismissals import dismiss
 from core.errors import Conflict, Invalid
@@ -54,19 +54,23 @@ def register_allocation(
     """Attaches compute to a session. If it was discovered first, it moves here with its data."""
     if session.mode != Session.Mode.HOSTED:
         raise Conflict("Only an openai_hosted session has allocations.")
+    if provider_type == "process" and pids.parse(native_id) is None:
+        raise Invalid("A process's native_id is its pid, such as 4242.", param="native_id")
+    if provider_type == "docker":
+        # `docker inspect` writes a name with a slash before it.
+        native_id = native_id.removeprefix("/") or native_id
     node = None if provider_type in CLOUD_PROVIDERS else node or Node.objects.filter(is_local=True).first()
     if node and not node.may_serve(session.project):
         raise Invalid("This node is limited to other projects.", param="node_id")
     lock_compute(provider_type, node)
-    same = Q(provider_type=provider_type, node=node) & _named(provider_type, native_id)
-    if Instance.objects.filter(same).exists():
+    where = {"provider_type": provider_type, "node": node, "native_id": native_id}
+    allocation = Allocation(**where, session=session, state=state)
+    known = _find(allocation)
+    if isinstance(known, Instance):
         raise Conflict("This container is an instance of an app.", param="native_id")
-    Dismissal.objects.filter(provider_type=provider_type, node=node, native_id=native_id).delete()
-    allocation = Allocation.objects.filter(same).order_by("-created_at").first()
-    if allocation is None:
-        allocation = Allocation(session=session, provider_type=provider_type, node=node, native_id=native_id)
-    else:
-        _take_over(allocation, session)
+    Dismissal.objects.filter(**where).delete()
+    if known:
+        _take_over(allocation := known, session)
     set_allocation_state(allocation, state)
     return allocation
 
@@ -77,14 +81,40 @@ def lock_compute(provider_type: str, node: Node | None) -> None:
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"{provider_type} {node and node.id}"])
 
 
-def _named(provider_type: str, native_id: str) -> Q:
+def may_mean(registered: Allocation, ended_at: datetime | None) -> bool:
+    """Whether the name that was registered means the container that holds it, which ended then, if at all.
+
+    A stopped container keeps its name until it is removed, usually just before the next one is made.
+    """
+    if ended_at is None or registered.state in Allocation.ENDED:
+        return True
+    to_come = registered.state == Allocation.State.CREATING
+    return ended_at >= (registered if to_come else registered.session).created_at
+
+
+def _find(new: Allocation) -> Allocation | Instance | None:
     """People know a container by its short id or its name as often as by its full id."""
-    named = Q(native_id=native_id)
-    if provider_type in ("docker", "microsandbox"):
-        named |= Q(name=native_id) & ~Q(state__in=[Allocation.State.RELEASED, Instance.State.REMOVED])
-    if provider_type == "docker" and re.fullmatch("[0-9a-f]{12,}", native_id):
-        named |= Q(native_id__startswith=native_id)
-    return named
+    given, scope = new.native_id, {"provider_type": new.provider_type, "node": new.node}
+
+    def having(**conditions: str) -> list[Any]:
+        # Locked, so that none is deleted before it has moved.
+        kinds = (model.objects.select_for_update(no_key=True) for model in (Allocation, Instance))
+        return [row for rows in kinds for row in rows.filter(**scope, **conditions).order_by("created_at")]
+
+    shortened = new.provider_type == "docker" and re.fullmatch("[0-9a-f]{12,}", given)
+    found = having(native_id=given) or (shortened and having(native_id__startswith=given))
+    if not found and new.provider_type in ("docker", "microsandbox"):
+        found = [holder for holder in having(name=given) if _answers_to_name(holder, new)]
+    return found[-1] if found else None
+
+
+def _answers_to_name(holder: Allocation | Instance, new: Allocation) -> bool:
+    if holder.evidence.get("removed") or holder.state in (Allocation.State.RELEASED, Instance.State.REMOVED):
+        return False
+    if isinstance(holder, Allocation) and not holder.discovered:
+        # Its state is its owner's word, which may lag.
+        return not (holder.ended_at or holder.evidence.get("finished_at"))
+    return may_mean(new, holder.ended_at)
 
 
 def _take_over(allocation: Allocation, session: Session) -> None:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from typing import Any
+from uuid import UUID
 
 from rest_framework import serializers
 
@@ -16,6 +17,24 @@ class Strict(serializers.Serializer):
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := sorted(data.keys() - self.fields.keys())):
             raise serializers.ValidationError({unknown[0]: [f"Unknown field. Use {', '.join(self.fields)}."]})
+        return super().to_internal_value(data)
+
+
+class NullIsAbsent(serializers.Serializer):
+    """For making an object. Many clients write null for an optional field that they were not given."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            data = {name: value for name, value in data.items() if value is not None}
+        return super().to_internal_value(data)
+
+
+class Uuid(serializers.UUIDField):
+    """DRF would take the number 5 as the UUID that ends in 5."""
+
+    def to_internal_value(self, data: Any) -> UUID:
+        if not isinstance(data, str):
+            self.fail("invalid")
         return super().to_internal_value(data)
 
 

@@ -7,6 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core import applications
+from core.api.fields import NullIsAbsent
 from core.api.paging import PageQuery, page_of, paged
 from core.api.views import CoreView, validated
 from core.lookups import by_id, get_app, get_node, get_project
@@ -15,7 +16,7 @@ from core.models import Instance
 ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+):([0-9]{1,5})")
 
 
-class InstanceSerializer(serializers.Serializer):
+class InstanceSerializer(NullIsAbsent):
     id = serializers.UUIDField(read_only=True)
     name = serializers.CharField(source="__str__", read_only=True, help_text="As its log lines name it.")
     address = serializers.CharField(max_length=300, help_text="`host:port`, as its node reaches it.")

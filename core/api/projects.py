@@ -6,6 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core import keys, projects
+from core.api.fields import NullIsAbsent
 from core.api.paging import PageQuery, page_of, paged
 from core.api.views import CoreView, validated
 from core.lookups import by_id, get_project
@@ -19,7 +20,7 @@ class ProjectSerializer(serializers.Serializer):
     created_at = serializers.DateTimeField(read_only=True)
 
 
-class KeySerializer(serializers.Serializer):
+class KeySerializer(NullIsAbsent):
     id = serializers.UUIDField(read_only=True)
     name = serializers.CharField(max_length=200)
     scopes = serializers.ListField(child=serializers.ChoiceField(Key.Scope.values), min_length=1)

@@ -6,15 +6,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core import sessions
-from core.api.fields import Metadata
+from core.api.fields import Metadata, NullIsAbsent, Uuid
 from core.api.paging import PageQuery, page_of, paged
 from core.api.views import CoreView, validated
 from core.lookups import by_id, get_node, get_project, get_session
 from core.models import Allocation, Session
 
 
-class SessionSerializer(serializers.Serializer):
-    id = serializers.UUIDField(required=False)
+class SessionSerializer(NullIsAbsent):
+    id = Uuid(required=False)
     project_id = serializers.UUIDField(read_only=True)
     mode = serializers.ChoiceField(Session.Mode.values)
     environment_id = serializers.UUIDField(read_only=True, allow_null=True)

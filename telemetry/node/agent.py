@@ -5,10 +5,9 @@ import logging
 import signal
 from collections.abc import Awaitable, Callable
 from functools import partial
-from importlib import import_module
 from uuid import uuid4
 
-from telemetry.node import heartbeat, reads
+from telemetry.node import gateway, heartbeat, reads, shipping
 from telemetry.node.context import Context, Options
 from telemetry.node.docker.reader import DockerReader
 from telemetry.node.docker.reporter import Reporter
@@ -45,8 +44,8 @@ async def run(options: Options, key: str) -> None:
 
     # They stop in this order, and the link last, so that each can hand its last words to the next.
     parts: dict[str, Callable[[], Awaitable[None]]] = {
-        "The gateway": partial(_serve, "telemetry.node.gateway", context),
-        "Log shipping": partial(_serve, "telemetry.node.shipping", context),
+        "The gateway": partial(gateway.serve, context),
+        "Log shipping": partial(shipping.serve, context),
         "Watching Docker": watcher.run,
         "Reading containers": containers.run,
         "Reading processes": processes.run,
@@ -65,10 +64,6 @@ async def run(options: Options, key: str) -> None:
         await asyncio.wait([task])
     if not connection.cancelled():
         connection.result()
-
-
-async def _serve(module: str, context: Context) -> None:
-    await import_module(module).serve(context)
 
 
 async def _keep_running(name: str, part: Callable[[], Awaitable[None]]) -> None:

@@ -1,7 +1,6 @@
 """Readings of a process and all that it started."""
 
 import asyncio
-import re
 import threading
 import time
 from collections import defaultdict
@@ -10,11 +9,10 @@ from typing import NamedTuple
 
 import psutil
 
+from core import pids
 from telemetry.node import peaks
 from telemetry.node.protocol import Reading, Result, Target
 
-NATIVE_ID = re.compile(r"([1-9][0-9]{0,9})(?::([0-9]{1,12}(?:\.[0-9]{1,9})?))?")
-MAX_PID = 2**31 - 1
 # Start times are reckoned from the boot time, which is whole seconds and moves as the clock is set.
 START_SLACK_SECONDS = 2
 # A tree that nobody has read for this long is no longer polled for its peak.
@@ -119,11 +117,9 @@ class ProcessReader:
         await peaks.keep_polling(poll)
 
     async def read(self, target: Target, *, sampling: bool) -> Result:
-        named = NATIVE_ID.fullmatch(target.native_id.strip())
-        if named is None or int(named[1]) > MAX_PID:
+        if (named := pids.parse(target.native_id)) is None:
             return "malformed_identity"
-        started = float(named[2]) if named[2] else None
-        return await asyncio.to_thread(self._read, target, int(named[1]), started, sampling, time.monotonic())
+        return await asyncio.to_thread(self._read, target, *named, sampling, time.monotonic())
 
     def _read(
         self, target: Target, pid: int, started: float | None, sampling: bool, asked_at: float

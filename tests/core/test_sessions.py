@@ -45,6 +45,19 @@ def test_a_given_id_is_lower_cased_and_cannot_be_taken_twice(operator, project):
     assert operator.post(path, {"mode": "none", "id": id}).status_code == 409
 
 
+def test_null_is_as_good_as_absent_and_a_number_is_no_id(operator, project):
+    path = f"/core/v1/projects/{project.id}/sessions"
+    made = operator.post(path, {"mode": "none", "id": None, "name": None, "metadata": None})
+    assert (made.status_code, made.json()["name"], made.json()["metadata"]) == (201, "", {})
+    assert operator.post(path, {"mode": "none", "id": 5}).json()["error"]["param"] == "id"
+
+
+@pytest.mark.parametrize("native_id", ["python", "0", "4294967296"])
+def test_what_is_no_pid_is_refused_before_it_can_fail_the_observation_list(operator, allocations, native_id):
+    refused = operator.post(allocations, docker(native_id) | {"provider_type": "process"})
+    assert (refused.status_code, refused.json()["error"]["param"]) == (400, "native_id")
+
+
 def test_a_session_is_not_found_under_another_project(operator, outsider, session):
     assert (
         operator.get(f"/core/v1/projects/{outsider.key.project_id}/sessions/{session.id}").status_code == 404

@@ -24,7 +24,7 @@ def cue(container):
 
 
 def test_discovery_and_readings(start_node, containers):
-    earlier, stopped = containers.run("sleep 600"), containers.run("true")
+    earlier, stopped = containers.run("sleep 600"), containers.run("exit 4")
     stopped.wait()
     agent = start_node()
     assert agent.fresh().provider_ready and agent.node.diagnostic == ""
@@ -37,7 +37,8 @@ def test_discovery_and_readings(start_node, containers):
     agent.allocation(spinner, state="running")
     instance = eventually(Instance.objects.filter(native_id=replica.id).first)
     assert (instance.app.name, instance.version, instance.address) == ("api", "v1", "127.0.0.1:8123")
-    assert not Allocation.objects.filter(native_id__in=[ignored.id, stopped.id]).exists()
+    assert not Allocation.objects.filter(native_id=ignored.id).exists()
+    assert agent.evidence(stopped, state="cleanup_pending").exit_code == 4
 
     first, by_name, short, idle, *others = agent.read(
         spinner.id, spinner.name, spinner.id[:12], earlier.id, stopped.id, "f" * 64
@@ -63,7 +64,7 @@ def test_discovery_and_readings(start_node, containers):
     assert agent.read(spinner.id)[0].started_at_ns > first.started_at_ns
     spinner.remove(force=True)
     stopped.start()
-    assert agent.evidence(stopped, state="cleanup_pending").exit_code == 0
+    assert agent.evidence(stopped, state="cleanup_pending", evidence__previous__exit_code=4).end_witnessed
 
 
 def test_how_each_container_ended(start_node, containers):

@@ -34,9 +34,9 @@ class Box:
     def allocation(self):
         return Allocation.objects.get(native_id=self.id)
 
-    def register(self, session, native_id=None):
+    def register(self, session, native_id=None, state="running"):
         return sessions.register_allocation(
-            session, provider_type="docker", native_id=native_id or self.id, state="running", node=self.node
+            session, provider_type="docker", native_id=native_id or self.id, state=state, node=self.node
         )
 
 
@@ -153,6 +153,42 @@ def test_registering_moves_what_was_discovered(node, session):
     found = box.seen()
     box.register(session)
     assert (box.seen().id, box.seen().session_id) == (found.id, session.id)
+
+
+def ended(seconds_ago):
+    return Evidence(started_at=time.time() - 7200, finished_at=time.time() - seconds_ago)
+
+
+@pytest.mark.parametrize("holder", ["discovered", "registered", "instance", "not discovered"])
+def test_a_name_waits_for_the_next_container_if_an_old_one_holds_it(node, project, session, holder):
+    old, new = Box(node, app="api" if holder == "instance" else ""), Box(node)
+    if holder == "registered":
+        old.register(sessions.create_session(project))
+    old_news = {"evidence": ended(3600), "discover": holder != "not discovered"}
+    old.seen("stopped", **old_news)
+    registered = new.register(session, "box")
+    old.seen("stopped", **old_news)
+    old.seen("removed", **old_news)
+    assert new.seen().id == registered.id == session.allocations.get().id
+
+
+@pytest.mark.parametrize(
+    "state, seconds_ago, moves", [("running", 0, True), ("creating", 0, False), ("released", 3600, True)]
+)
+def test_when_a_name_means_a_stopped_container(node, session, state, seconds_ago, moves):
+    box = Box(node)
+    found = box.seen("stopped", evidence=ended(seconds_ago))
+    assert (box.register(session, "box", state).id == found.id) is moves
+
+
+def test_a_stopped_container_that_runs_again_goes_to_whoever_waits_for_its_name(node, session):
+    box = Box(node)
+    found = box.seen("stopped", evidence=ended(3600))
+    registered = box.register(session, "/box")
+    for _ in range(2):
+        assert box.seen(evidence=Evidence(started_at=time.time())).id == registered.id
+    earlier = Allocation.objects.get(id=found.id)
+    assert (earlier.state, earlier.session_id) == ("released", found.session_id)
 
 
 def test_what_was_deleted_is_not_discovered_again(node):

@@ -57,6 +57,11 @@ class Reporter:
             self._due[container.id] = time.monotonic() + END_SETTLES_SECONDS
         else:
             self._due.setdefault(container.id, 0)
+        if container.state == "created":
+            # Whoever registers this name must not find its last holder still running.
+            for id, earlier in self._removed.items():
+                if earlier.name == container.name:
+                    self._due[id] = 0
         if container.state == "removed":
             self._removed[container.id] = container
             if len(self._removed) > MAX_REMOVED:

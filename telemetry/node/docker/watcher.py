@@ -7,6 +7,7 @@ Inspections fill in the rest, and are the truth after a time in which events may
 import asyncio
 import logging
 import re
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ import docker.errors
 
 from core import sightings
 from core.sightings import Mode
+from telemetry.node import host
 from telemetry.node.docker import engine, ledger
 from telemetry.node.docker.container import Container, own_labels, read_labels, started_at_ns
 from telemetry.node.docker.gauge import Gauge, infer_peak
@@ -32,6 +34,8 @@ RETRY_SECONDS = 2
 PING_SECONDS = 20
 SAVE_SECONDS = 1
 INSPECTIONS_AT_ONCE = 4
+# A node's first start also finds what died this recently. A machine may hold thousands that are older.
+RECENT_SECONDS = 24 * 3600
 Event = dict[str, Any]
 
 
@@ -257,7 +261,8 @@ class Watcher:
             if started_at_ns(found) != container.started_at_ns:
                 self._retire_gauge(container)
             container.take_state(found)
-            container.dormant |= container.state == "stopped" and not self.ever_listed
+            if container.state == "stopped" and not self.ever_listed:
+                container.dormant |= (container.evidence.finished_at or 0) < time.time() - RECENT_SECONDS
 
     def _apply(self, container: Container, event: Event, found: dict[str, Any] | None) -> None:
         action, at_ns = event["Action"], event["timeNano"]
@@ -338,7 +343,7 @@ class Watcher:
 def own_container_id() -> str | None:
     """The container that this node runs in, whose output would feed itself. Docker mounts its hostname."""
     with suppress(OSError):
-        mounts = Path("/proc/self/mountinfo").read_text(errors="replace")
+        mounts = (host.PROC_SELF / "mountinfo").read_text(errors="replace")
         if found := re.search(r"/([0-9a-f]{64})/hostname /etc/hostname ", mounts):
             return found[1]
     return None
