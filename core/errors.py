@@ -18,6 +18,11 @@ class ApiError(Exception):
         kind = "server_error" if self.status >= 500 else named.get(self.status, "invalid_request_error")
         return {"error": {"message": self.message, "type": kind, "code": self.code, "param": self.param}}
 
+    def flat(self) -> dict[str, Any]:
+        """The shape of errors under `/api`."""
+        body = {"error": self.code, "code": self.code, "message": self.message}
+        return body | {"param": self.param} if self.param else body
+
 
 class Invalid(ApiError):
     status, code = 400, "invalid_request"

@@ -65,23 +65,24 @@ def _first_problem(detail: Any) -> tuple[list[str], str]:
     return (path if unnamed else [str(name), *path]), message
 
 
-def _outside_a_view(error: ApiError) -> HttpResponse:
-    return JsonResponse(error.envelope(), status=error.status, headers={"Cache-Control": "no-store"})
+def _outside_a_view(request: HttpRequest, error: ApiError) -> HttpResponse:
+    body = error.flat() if request.path.startswith("/api/") else error.envelope()
+    return JsonResponse(body, status=error.status, headers={"Cache-Control": "no-store"})
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     if request.path.startswith(API_PREFIXES):
-        return _outside_a_view(Invalid("The request is malformed, or its Host is not allowed."))
+        return _outside_a_view(request, Invalid("The request is malformed, or its Host is not allowed."))
     return defaults.bad_request(request, exception)
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     if request.path.startswith(API_PREFIXES):
-        return _outside_a_view(NotFound("No such route."))
+        return _outside_a_view(request, NotFound("No such route."))
     return defaults.page_not_found(request, exception)
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
     if request.path.startswith(API_PREFIXES):
-        return _outside_a_view(ApiError("Something went wrong. The server's log has the details."))
+        return _outside_a_view(request, ApiError("Something went wrong. The server's log has the details."))
     return defaults.server_error(request)

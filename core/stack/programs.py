@@ -33,13 +33,13 @@ def postgres_folder(home: Home, major: int | None) -> Path:
     if usable:
         return found[max(usable)]
     major = major or NEWEST_POSTGRES
-    return _install(home, f"postgresql-{major}", f"postgresql {major}.*")
+    return install(home, f"postgresql-{major}", f"postgresql {major}.*")
 
 
 def redis_program(home: Home) -> Path:
     if on_path := shutil.which("valkey-server") or shutil.which("redis-server"):
         return Path(on_path)
-    return _install(home, "valkey", "valkey-server") / "valkey-server"
+    return install(home, "valkey", "valkey-server") / "valkey-server"
 
 
 def _is_whole(folder: Path) -> bool:
@@ -60,7 +60,7 @@ def _marker(prefix: Path) -> Path:
     return prefix.with_name(f"{prefix.name}.unfinished")
 
 
-def _install(home: Home, name: str, package: str) -> Path:
+def install(home: Home, name: str, package: str) -> Path:
     prefix = home.folder("programs") / name
     if prefix.exists() and not _marker(prefix).exists():
         return prefix / "bin"

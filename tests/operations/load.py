@@ -18,7 +18,7 @@ PRINTER = 'i=0; while true; do for _ in 1 2 3 4 5; do echo "$i"; i=$((i+1)); don
 
 
 class Load:
-    """Posts numbered lines and receipts, each until it is acknowledged, while a container prints on each node."""
+    """Posts numbered lines and receipts until each is acknowledged. A container prints on each node."""
 
     def __init__(self, cluster, containers):
         self.cluster, self.member = cluster, cluster.member()
@@ -106,7 +106,7 @@ class Load:
         return {session: int(container.logs(tail=1)) + 1 for session, container in self.printers.values()}
 
     def wait_until_all_flows(self):
-        """Until writes are acknowledged, every printed line has arrived, and every session has a new sample."""
+        """Until writes are acknowledged, printed lines have arrived, and each session has a new sample."""
         since, before, printed = int(time.time()), self.acknowledged.copy(), self.printed()
         eventually(lambda: all(self.acknowledged[kind] > before[kind] for kind in ("lines", "receipts")), 120)
         for session, count in printed.items():

@@ -7,7 +7,7 @@ import pytest
 import schemathesis
 from django.core import signals
 from django.core.wsgi import get_wsgi_application
-from django.db import close_old_connections, transaction
+from django.db import close_old_connections
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode, checks
@@ -25,6 +25,7 @@ CHECKS = checks.CHECKS.get_by_names(
         "response_schema_conformance",
     ]
 )
+schemathesis.serializer.alias("application/x-ndjson", "application/json")
 SCHEMA = schemathesis.openapi.from_dict(document())
 OPERATIONS = [(method.upper(), path) for path, methods in document()["paths"].items() for method in methods]
 
@@ -88,9 +89,6 @@ def test_answers_are_in_the_schema(application, known, operator, member, method,
         # A follow never ends.
         case.query = {name: value for name, value in (case.query or {}).items() if name != "follow"}
         case.headers = {**(case.headers or {}), **headers}
-        with transaction.atomic():
-            response = case.call(app=application)
-            transaction.set_rollback(True)
-        case.validate_response(response, checks=CHECKS)
+        case.validate_response(case.call(app=application), checks=CHECKS)
 
     check()
