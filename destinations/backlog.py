@@ -3,11 +3,11 @@
 from typing import Any
 from uuid import UUID
 
-from django.db import connection
 from django.db.models import BigIntegerField, F, FilteredRelation, Q, QuerySet
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
+from core import sql
 from destinations.models import Feed
 from logs.models import Log
 from telemetry.traces.models import Span
@@ -35,19 +35,15 @@ _DUE = """
 def due_feeds() -> list[int]:
     """Those that have something to send, and are neither held nor waiting."""
     now = timezone.now()
-    with connection.cursor() as cursor:
-        cursor.execute(_DUE, {"now": now, "metrics_due": int(now.timestamp()) - METRICS_INTERVAL})
-        return [id for (id,) in cursor.fetchall()]
+    return [
+        id for (id,) in sql.rows(_DUE, {"now": now, "metrics_due": int(now.timestamp()) - METRICS_INTERVAL})
+    ]
 
 
 def exporting(project_ids: list[UUID]) -> list[UUID]:
     """Those of the projects that have a destination. Ingest asks this, so it spares the ORM."""
-    with connection.cursor() as cursor:
-        cursor.execute(
-            "SELECT DISTINCT project_id FROM destinations_destination WHERE project_id = ANY(%s::uuid[])",
-            [project_ids],
-        )
-        return [id for (id,) in cursor.fetchall()]
+    query = "SELECT DISTINCT project_id FROM destinations_destination WHERE project_id = ANY(%s::uuid[])"
+    return [id for (id,) in sql.rows(query, [sql.array(project_ids)])]
 
 
 def pending_logs(feed: Feed) -> QuerySet[Any]:

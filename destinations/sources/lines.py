@@ -22,11 +22,11 @@ from destinations.sources.line_records import write_lines
 from logs import ingest, schema, times
 from logs.models import Batch as StoredBatch
 from logs.models import Block, Log
-from logs.sequence import read_after
+from logs.sequence import read_after, read_many
 from telemetry.otlp.values import write_attributes
 
 NOTICE = "export.dropped"
-MAX_LOGS = 200
+MAX_LOGS = 1000
 MAX_LINES = 30_000
 # A line takes about as much as a log record as it does in the store. This leaves room for the difference.
 SHARE_OF_REQUEST = 0.85
@@ -50,33 +50,30 @@ def begin(feed: Feed, apps: QuerySet[App], created: bool) -> None:
 
 
 def take(feed: Feed) -> Batch | None:
-    room, tables, apps = int(feed.max_bytes * SHARE_OF_REQUEST), [], []
-    reached: dict[int, int] = {}
-    losses: dict[tuple[int, str], _Loss] = {}
-    for log_id, app, done, end in pending_logs(feed).values_list("id", "app__name", "done", "end")[:MAX_LOGS]:
-        run = read_after(log_id, done, max_bytes=room, max_lines=MAX_LINES)
-        reached[log_id] = run.through
-        if run.evicted and feed.source != Feed.REPLAY:
-            losses[log_id, Reason.NODE_BUFFER.value] = _Loss(run.evicted)
-        wanted = _wanted(feed.destination, run.table)
-        if feed.source == Feed.REPLAY:
-            stamps: Any = schema.integers(run.table["ts"])
-            wanted &= (
-                (stamps >= feed.since) & (stamps < feed.until) & (schema.integers(run.table["seq"]) <= end)
-            )
-        tables.append(run.table if wanted.all() else run.table.filter(wanted))
-        apps.append(app)
-        room -= int(schema.line_sizes(run.table).sum())
-        if room < feed.max_bytes // 8:
-            break
-    if not reached:
+    chosen, lines = [], 0
+    for log in pending_logs(feed).values_list("id", "app__name", "done", "end")[:MAX_LOGS]:
+        if lines < MAX_LINES:
+            chosen.append(log)
+            lines += log[3] - log[2]
+    if not chosen:
         return None
-    table = pa.concat_tables(tables).combine_chunks()
-    batch = _batch(reached, losses)
-    names = pa.array(apps).take(np.repeat(np.arange(len(apps)), list(map(len, tables))))
-    project = pa.repeat(feed.destination.project.name, len(table))
-    batch.records = table.append_column("app", names).append_column("project", project)
-    batch.time_range = _extremes(schema.integers(table["ts"])) or None
+    ids, apps, floors, ends = zip(*chosen, strict=True)
+    room = int(feed.max_bytes * SHARE_OF_REQUEST)
+    runs = read_many(dict(zip(ids, floors, strict=True)), max_bytes=room, max_lines=MAX_LINES)
+    table, losses = runs.table, {}
+    places = pc.index_in(table["log"], pa.array(ids)).to_numpy()
+    wanted = _wanted(feed.destination, table)
+    if feed.source == Feed.REPLAY:
+        stamps: Any = schema.integers(table["ts"])
+        wanted &= (stamps >= feed.since) & (stamps < feed.until)
+        wanted &= schema.integers(table["seq"]) <= np.array(ends)[places]
+    else:
+        losses = {(id, Reason.NODE_BUFFER.value): _Loss(count) for id, count in runs.evicted.items() if count}
+    table = table.append_column("app", pa.array(apps).take(places))
+    table = table.append_column("project", pa.repeat(feed.destination.project.name, len(table)))
+    table = table if wanted.all() else table.filter(wanted)
+    batch = _batch(runs.through, losses)
+    batch.records, batch.time_range = table, _extremes(schema.integers(table["ts"])) or None
     return batch
 
 
@@ -168,11 +165,11 @@ def _wanted(destination: Destination, table: pa.Table) -> Any:
 def _batch(reached: dict[int, int], losses: dict[tuple[int, str], _Loss]) -> Batch:
     def advance(feed: Feed) -> None:
         # An app may have been deleted while the request was under way.
-        present = Log.objects.in_bulk(list(reached))
+        present = set(Log.objects.filter(id__in=reached).values_list("id", flat=True))
         move(feed, {id: reached[id] for id in present})
         for (log_id, reason), loss in sorted(losses.items()):
             if log_id in present and loss.lines > loss.notices:
-                _write_notice(feed.destination, present[log_id], reason, loss)
+                _write_notice(feed.destination, Log(id=log_id), reason, loss)
 
     lost: Counter[str] = Counter()
     for (_, reason), loss in losses.items():

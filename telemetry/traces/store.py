@@ -6,12 +6,12 @@ from datetime import timedelta
 from uuid import UUID
 
 import msgspec
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.dispatch import Signal
 from django.utils import timezone
-from psycopg import Cursor
 
+from core import sql
 from core.errors import Invalid, NotFound
 from core.models import App, Project
 from telemetry.traces.models import Span, SpanCounter
@@ -35,7 +35,7 @@ _COUNT = f"""
 _INSERT = f"""
     INSERT INTO {Span._meta.db_table}
         (project_id, received_at, format, sequence, app_id, session_id, trace_id, span_id, record)
-    SELECT %s, %s, %s, %s + position, app, session, trace, span, record
+    SELECT %s, %s, %s, %s::bigint + position, app, session, trace, span, record
     FROM unnest(%b::uuid[], %b::uuid[], %b::bytea[], %b::bytea[], %b::bytea[])
         WITH ORDINALITY AS given (app, session, trace, span, record, position)
     ON CONFLICT DO NOTHING
@@ -50,9 +50,7 @@ def store_spans(project: Project, spans: Sequence[SpanRecord], *, dropped: int =
     if not spans and not dropped:
         return
     records = list(map(msgspec.msgpack.encode, _masked(spans, apps)))
-    with connection.cursor() as cursor:
-        cursor.execute(_COUNT, [project.id, len(spans), dropped])
-        first = cursor.fetchone()[0] - len(spans)
+    [(last,)] = sql.rows(_COUNT, [project.id, len(spans), dropped])
     columns = [
         [span.app_id for span in spans],
         [span.session_id for span in spans],
@@ -60,9 +58,7 @@ def store_spans(project: Project, spans: Sequence[SpanRecord], *, dropped: int =
         [bytes.fromhex(span.span_id) for span in spans],
         records,
     ]
-    with connection.wrap_database_errors, Cursor(connection.connection) as binary:
-        # Django's own cursor would spell every record out in hex.
-        binary.execute(_INSERT, [project.id, timezone.now(), Span.FORMAT, first, *columns])
+    sql.rows(_INSERT, [project.id, timezone.now(), Span.FORMAT, last - len(spans), *columns])
     spans_stored.send(Span, project=project)
 
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from core import applications, outbound
 from core.audit import SYSTEM
 from destinations import transport
+from destinations.models import Feed
 from logs import catalog, ingest
 from tests.destinations.conftest import attributes_of, events, export, status, write
 from tests.otlp.messages import MESSAGES, SPAN, TRACE
@@ -198,3 +199,20 @@ def test_retry_after_is_honoured_within_a_bound(create, app, collector, clock, a
 def test_any_retry_after_is_bounded(text):
     wait = transport.retry_after(outbound.Reply(429, {"Retry-After": text}, b""))
     assert wait is None or 0 < wait <= transport.MAX_RETRY_AFTER_SECONDS
+
+
+def test_many_logs_share_batches_and_each_keeps_its_order(create, project, collector):
+    create()
+    Feed.objects.update(max_bytes=5000)
+    expected = {}
+    for number in range(12):
+        app = applications.create_app(project, f"app-{number}", actor=SYSTEM)
+        expected[app.name] = [f"{number} {line}" for line in range(number * 7 + 1)]
+        write(app, *expected[app.name][:3])
+        write(app, *expected[app.name][3:])
+    export()
+    received = {}
+    for resource, record in collector.records("logs"):
+        received.setdefault(resource["service.name"], []).append(record.body.string_value)
+    assert received == expected
+    assert max(len(request.resource_logs) for request in collector.requests("logs")) > 1
