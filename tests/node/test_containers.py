@@ -51,10 +51,11 @@ def test_discovery_and_readings(start_node, containers):
     eventually(lambda: agent.read(spinner.id)[0].cpu_seconds > first.cpu_seconds + 0.05)
     eventually(lambda: agent.read(spinner.id)[0].throttled_seconds > 0)
 
-    spinner.pause()
-    agent.allocation(spinner, state="suspended")
-    assert agent.read(spinner.id) == ["runtime_not_running"]
-    spinner.unpause()
+    earlier.pause()
+    agent.allocation(earlier, state="suspended")
+    assert agent.read(earlier.id) == ["runtime_not_running"]
+    earlier.unpause()
+    agent.allocation(earlier, state="running")
     spinner.update(mem_limit=64 * MIB, memswap_limit=64 * MIB)
     eventually(lambda: getattr(agent.read(spinner.id)[0], "memory_limit_bytes", 0) == 64 * MIB)
 
