@@ -1,9 +1,9 @@
 """Finds PostgreSQL and Redis on this machine, or installs conda-forge's builds in the data directory."""
 
-import asyncio
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import click
@@ -66,22 +66,11 @@ def install(home: Home, name: str, package: str) -> Path:
         return prefix / "bin"
     click.echo(f"Installing {name} from conda-forge into {prefix}. This happens once.", err=True)
     _marker(prefix).touch()
-    try:
-        asyncio.run(_solve_and_link(package, prefix))
-    except Exception as error:
-        reason = str(error).partition("\n")[0]
+    command = [sys.executable, "-P", "-m", "core.stack.conda", package, str(prefix)]
+    if (done := subprocess.run(command, stdout=subprocess.PIPE, text=True)).returncode:
         raise click.ClickException(
-            f"{name} could not be installed ({reason}): install it with your package manager, or set "
-            "SANDSCOPE_DATABASE_URL and SANDSCOPE_REDIS_URL."
-        ) from None
+            f"{name} could not be installed ({done.stdout.strip()}): install it with your package manager, "
+            "or set SANDSCOPE_DATABASE_URL and SANDSCOPE_REDIS_URL."
+        )
     _marker(prefix).unlink()
     return prefix / "bin"
-
-
-async def _solve_and_link(package: str, prefix: Path) -> None:
-    import rattler  # Large, and needed once.
-
-    records = await rattler.solve(
-        ["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect()
-    )
-    await rattler.install(records, prefix, show_progress=False)

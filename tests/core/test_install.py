@@ -1,5 +1,6 @@
 """The installed package, run from another folder."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -13,7 +14,7 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 def uv(*arguments):
-    subprocess.run([program("uv"), "--quiet", *arguments], cwd=CHECKOUT, check=True)
+    subprocess.run([program(os.environ.get("UV", "uv")), "--quiet", *arguments], cwd=CHECKOUT, check=True)
 
 
 def wheel(folder):
