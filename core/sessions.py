@@ -11,10 +11,12 @@ from core.audit import Actor
 from core.dismissals import dismiss
 from core.errors import Conflict, Invalid
 from core.models import Allocation, Dismissal, Instance, Node, Project, Session
-from core.signals import allocation_changed, allocation_moved
+from core.signals import allocation_changed, allocation_moved, name_registering
 
 # Core reads these itself, so their allocations belong to no node.
 CLOUD_PROVIDERS = {"e2b"}
+# Full or short.
+CONTAINER_ID = "[0-9a-f]{12,64}"
 
 
 def create_session(
@@ -47,7 +49,6 @@ def delete_session(session: Session, *, actor: Actor) -> None:
     session.delete()
 
 
-@transaction.atomic
 def register_allocation(
     session: Session, *, provider_type: str, native_id: str, state: str, node: Node | None = None
 ) -> Allocation:
@@ -62,13 +63,23 @@ def register_allocation(
     node = None if provider_type in CLOUD_PROVIDERS else node or Node.objects.filter(is_local=True).first()
     if node and not node.may_serve(session.project):
         raise Invalid("This node is limited to other projects.", param="node_id")
-    lock_compute(provider_type, node)
-    where = {"provider_type": provider_type, "node": node, "native_id": native_id}
-    allocation = Allocation(**where, session=session, state=state)
+    if node and provider_type == "docker" and not re.fullmatch(CONTAINER_ID, native_id):
+        name_registering.send(Allocation, node=node, name=native_id)
+    return _attach(
+        Allocation(session=session, provider_type=provider_type, node=node, native_id=native_id, state=state)
+    )
+
+
+@transaction.atomic
+def _attach(allocation: Allocation) -> Allocation:
+    session, state = allocation.session, allocation.state
+    lock_compute(allocation.provider_type, allocation.node)
     known = _find(allocation)
     if isinstance(known, Instance):
         raise Conflict("This container is an instance of an app.", param="native_id")
-    Dismissal.objects.filter(**where).delete()
+    Dismissal.objects.filter(
+        provider_type=allocation.provider_type, node=allocation.node, native_id=allocation.native_id
+    ).delete()
     if known:
         _take_over(allocation := known, session)
     set_allocation_state(allocation, state)
@@ -101,7 +112,7 @@ def _find(new: Allocation) -> Allocation | Instance | None:
         kinds = (model.objects.select_for_update(no_key=True) for model in (Allocation, Instance))
         return [row for rows in kinds for row in rows.filter(**scope, **conditions).order_by("created_at")]
 
-    shortened = new.provider_type == "docker" and re.fullmatch("[0-9a-f]{12,}", given)
+    shortened = new.provider_type == "docker" and re.fullmatch(CONTAINER_ID, given)
     found = having(native_id=given) or (shortened and having(native_id__startswith=given))
     if not found and new.provider_type in ("docker", "microsandbox"):
         found = [holder for holder in having(name=given) if _answers_to_name(holder, new)]

@@ -17,6 +17,8 @@ instance_changed = Signal()
 allocation_changed = Signal()
 # allocation: Allocation, source: Session. The source is deleted next, so its data must move now.
 allocation_moved = Signal()
+# node: Node, name: str. Sent before its transaction: what is stored of the name's holders must be current.
+name_registering = Signal()
 # account: Account. Its plan or balance was changed by an operator.
 account_changed = Signal()
 # event: Event

@@ -1,6 +1,10 @@
 from django.urls import path
 
 from telemetry import views
+from telemetry.providers.reading import e2b_provider
+
+# Now, or the first read would spend its budget on loading the SDK.
+e2b_provider()
 
 SESSION = "core/v1/projects/<str:project_id>/sessions/<str:session_id>"
 

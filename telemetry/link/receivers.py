@@ -1,5 +1,6 @@
 """Core's answers to a node's own calls, and what it tells a node when its compute changes."""
 
+from contextlib import suppress
 from typing import Any
 
 from django.db.models.signals import post_delete
@@ -8,9 +9,17 @@ from django.dispatch import receiver
 from core import discovery
 from core.models import Allocation, Instance, Node
 from core.sightings import Verdict
-from core.signals import allocation_changed, allocation_moved, instance_changed, node_removed
+from core.signals import (
+    allocation_changed,
+    allocation_moved,
+    instance_changed,
+    name_registering,
+    node_removed,
+)
 from telemetry.link import calls, presence
 from telemetry.node import protocol
+
+CATCH_UP_SECONDS = 3
 
 calls.handler("heartbeat", protocol.Heartbeat)(presence.record_heartbeat)
 
@@ -25,6 +34,14 @@ def cut_off(node: Node, **_: Any) -> None:
     """If this is lost, the node's next call ends its connection instead."""
     Node.objects.filter(id=node.id).update(channel="")
     calls.tell(node, calls.VERIFY)
+
+
+@receiver(name_registering)
+def catch_up(node: Node, name: str, **_: Any) -> None:
+    """Whoever registers a name may have removed its last holder a moment ago."""
+    if node.online:
+        with suppress(calls.LinkError):
+            calls.ask(node, "report_holders", name, timeout=CATCH_UP_SECONDS)
 
 
 @receiver(allocation_changed)

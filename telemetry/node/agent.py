@@ -39,6 +39,7 @@ async def run(options: Options, key: str) -> None:
     readers: dict[str, reads.Reader] = {"docker": containers, "process": processes, "microsandbox": microvms}
     link.on("read", partial(reads.read, readers), Read)
     link.on("recheck", recheck, Target)
+    link.on("report_holders", reporter.report_holders, str)
     link.on_connect(partial(heartbeat.keep_beating, context))
     watcher.on_engine.append(context.beat_now.set)
 

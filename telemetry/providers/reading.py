@@ -74,8 +74,13 @@ def _if_current(outcome: Outcome, resolved_ms: int) -> Outcome:
 def _provider_of(compute: Compute) -> Provider | None:
     if compute.provider_type in nodes.PROVIDER_TYPES and compute.node_id:
         return nodes.read
-    if compute.provider_type == "e2b" and e2b_configured():
-        from telemetry.providers import e2b  # The SDK takes a second and 40 MB to load.
+    return e2b_provider() if compute.provider_type == "e2b" else None
 
-        return e2b.read
-    return None
+
+def e2b_provider() -> Provider | None:
+    """Its SDK takes a second and 40 MB to load, so that happens only where there is a key."""
+    if not e2b_configured():
+        return None
+    from telemetry.providers import e2b
+
+    return e2b.read

@@ -177,3 +177,18 @@ def test_labelled_mode_inherited_labels_and_registration(start_node, containers)
         for container in containers.started:
             container.remove(force=True)
         image.remove()
+
+
+def test_a_name_is_free_as_soon_as_its_container_is_removed(start_node, containers):
+    agent, project = start_node(), projects.default_project()
+    old = containers.run("sleep 600")
+    earlier = agent.allocation(old)
+    old.remove(force=True)
+    registered = sessions.register_allocation(
+        sessions.create_session(project),
+        provider_type="docker",
+        native_id=old.name,
+        state="creating",
+        node=agent.node,
+    )
+    assert agent.allocation(containers.run("sleep 600", name=old.name)).id == registered.id != earlier.id

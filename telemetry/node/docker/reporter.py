@@ -22,6 +22,7 @@ REFUSED_RETRY_SECONDS = 10
 CONTAINERS_PER_REPORT = 100
 # Docker's `stop` and `oom` events can trail `die`, and they are what tells one cause from another.
 END_SETTLES_SECONDS = 0.5
+CATCH_UP_SECONDS = 1
 # While Core is away, only this many removed containers are remembered for it.
 MAX_REMOVED = 10_000
 
@@ -35,6 +36,8 @@ class Reporter:
         self._full_at = 0.0
         self._wake = asyncio.Event()
         self._announcing = False
+        # Reports of one container must reach Core in the order in which they were made.
+        self._sending = asyncio.Lock()
         watcher.subscribe(self._changed)
         watcher.on_engine.append(self._report_all)
         link.on_connect(self._report)
@@ -44,6 +47,11 @@ class Reporter:
         if container := find(self._watcher.containers, name):
             self._due.setdefault(container.id, 0)
             self._wake.set()
+
+    async def report_holders(self, name: str) -> None:
+        """Returns once Core knows the present state of each container that has this name, or just had it."""
+        await self._watcher.settle(timeout=CATCH_UP_SECONDS)
+        await self._send([each for each in self._watcher.containers.values() if each.name == name])
 
     def _report_all(self) -> None:
         self._due = dict.fromkeys(self._watcher.containers, 0.0) | self._due
@@ -57,11 +65,6 @@ class Reporter:
             self._due[container.id] = time.monotonic() + END_SETTLES_SECONDS
         else:
             self._due.setdefault(container.id, 0)
-        if container.state == "created":
-            # Whoever registers this name must not find its last holder still running.
-            for id, earlier in self._removed.items():
-                if earlier.name == container.name:
-                    self._due[id] = 0
         if container.state == "removed":
             self._removed[container.id] = container
             if len(self._removed) > MAX_REMOVED:
@@ -121,9 +124,12 @@ class Reporter:
                     self._due[container.id] = time.monotonic() + REFUSED_RETRY_SECONDS
 
     async def _send(self, containers: list[Container]) -> None:
-        seen = [container.sightings() for container in containers]
-        report = Report(provider_type="docker", sightings=[sighting for each in seen for sighting in each])
-        verdicts = await self._link.call("discover", report, list[Verdict | None])
+        async with self._sending:
+            seen = [container.sightings() for container in containers]
+            report = Report(
+                provider_type="docker", sightings=[sighting for each in seen for sighting in each]
+            )
+            verdicts = await self._link.call("discover", report, list[Verdict | None])
         position = -1
         for container, (*ends, present) in zip(containers, seen, strict=True):
             position += len(ends) + 1
