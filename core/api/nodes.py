@@ -17,7 +17,7 @@ from core.models import Allocation, Node, Project
 
 State = Allocation.State
 # Which allocation states each of a node's counts covers.
-COUNTS = {
+COUNTS: dict[str, list[str]] = {
     "running": [State.RUNNING],
     "active": [State.RUNNING, State.QUIESCING, State.SUSPENDING, State.RESUMING, State.WAKING],
     "reserved": [State.CREATING],
