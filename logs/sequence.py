@@ -89,7 +89,8 @@ def _plan(wanted: list[Window], max_bytes: int, max_lines: int) -> tuple[list[Wi
     listed = defaultdict(list)
     for part in sorted(parts.find(wanted, EVERYTHING), key=lambda part: part.first_seq):
         listed[part.log].append(part)
-    planned, found = [], []
+    planned: list[Window] = []
+    found = []
     for window in wanted:
         if planned and (max_bytes <= 0 or max_lines <= 0):
             break
