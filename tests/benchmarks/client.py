@@ -44,10 +44,9 @@ def main(count):
         )
         file.write_text("".join(texts))
 
+        pushed = timed(["cube", "push", "api", file, "--instance", "a"], env, 1)
         print(f"glac --help: {timed(['--help'], env, 11)} (target: under 150 ms)")
-        print(
-            f"glac cube push, {count:,} lines: {timed(['cube', 'push', 'api', file, '--instance', 'a'], env, 1)}"
-        )
+        print(f"glac cube push, {count:,} lines: {pushed}")
         for options in ([], ["--json"]):
             took = timed(["cube", "logs", "api", "--limit", str(count), *options], env, 5, count)
             print(

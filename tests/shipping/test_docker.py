@@ -179,8 +179,26 @@ async def test_lines_that_rotate_away_unread_leave_a_gap_in_their_place(bench):
     assert expected == 3001
 
 
+async def test_a_single_rotating_file_repeats_no_line(bench):
+    bench.create("for i in $(seq 1 60); do echo $i; sleep 0.01; done", log_config=rotating("1k", 1))
+    async with bench.reading():
+        await bench.do("start")
+        await bench.to_the_end()
+    assert (bench.messages[-1], len(bench.messages)) == ("60", len(set(bench.messages)))
+
+
+@pytest.mark.parametrize("last, gaps", [(3000, ["rotated"]), (30, [])])
+async def test_a_log_that_was_full_before_its_first_read_leaves_a_gap(bench, last, gaps):
+    bench.create(f"seq 1 {last}", log_config=rotating("4k", 2))
+    await bench.do("start")
+    await bench.do("wait")
+    async with bench.reading():
+        await bench.to_the_end()
+    assert (bench.gaps, bench.messages[-1]) == (gaps, str(last))
+
+
 async def test_a_first_burst_that_rotates_away_leaves_a_gap(bench):
-    bench.create("seq 1 3000", log_config=rotating("4k", 2))
+    bench.create("seq 1 3000", log_config=rotating("4k", 1))
     async with bench.reading():
         bench.container.start()
         bench.container.wait()
@@ -193,4 +211,5 @@ async def test_a_driver_that_cannot_be_read_is_flagged(bench):
     async with bench.reading():
         await bench.do("start")
         await bench.until(lambda: bench.entries)
-    assert [entry.problem for entry in bench.entries] == ["Docker cannot read the none log driver."]
+    [flag] = bench.entries
+    assert flag.problem == "Docker cannot read this container's log back. (Log driver: none.)"

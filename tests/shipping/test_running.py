@@ -37,6 +37,16 @@ def test_a_removed_containers_lines_reach_its_session(stack, containers):
     assert found == [("stderr", "err"), ("stdout", "out")]
 
 
+def test_containers_that_print_and_vanish_at_once(stack, containers):
+    member, path = stack.member(), "/v1/apps/jobs/logs"
+    labels = {"sandscope.project": member.project["name"], "sandscope.app": "jobs"}
+    for number in range(4):
+        containers.run(f"echo {number}", labels=labels, auto_remove=True, tty=number % 2 == 0)
+    eventually(lambda: len(messages(member, path)) >= 4)
+    assert sorted(messages(member, path)) == ["0", "1", "2", "3"]
+    assert lines(member, path, event="logs.gap") == []
+
+
 def test_output_is_not_read_while_it_is_off(stack, containers):
     member, path = stack.member(), "/v1/apps/api/logs"
     container = containers.run(

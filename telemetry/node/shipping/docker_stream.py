@@ -24,6 +24,11 @@ class BrokenLog(Exception):
     """Docker sent its own complaint in place of the container's output."""
 
 
+def is_framed(opening: bytes) -> bool:
+    """A header starts with its stream's number, where a terminal's log has a digit."""
+    return opening[0] <= 3 and not any(opening[1:4])
+
+
 class Frames:
     """Separates stdout from stderr."""
 

@@ -4,8 +4,7 @@ import time
 
 import aiohttp
 
-from telemetry.node.docker.container import Container
-from telemetry.node.shipping.docker_stream import Line, PipeLines, TerminalLines
+from telemetry.node.shipping.docker_stream import Line, PipeLines, TerminalLines, is_framed
 from telemetry.node.shipping.engine import Engine, Unreadable
 
 
@@ -14,30 +13,39 @@ class Gone(Exception):
 
 
 class Feed:
-    def __init__(self, response: aiohttp.ClientResponse, container: Container, opened_at: int) -> None:
-        self._response = response
+    def __init__(self, response: aiohttp.ClientResponse, started: int, opened_at: int) -> None:
+        self._response, self._started = response, started
         self._held: list[Line] = []
-        self.parser = TerminalLines(container.started_at_ns or 0) if container.tty else PipeLines()
+        self._begun = False
+        self.parser: PipeLines | TerminalLines = PipeLines()
         # Lines up to this time come from a snapshot of the log, and later ones from following it.
         self.opened_at = opened_at
 
     @classmethod
     async def open(
-        cls, engine: Engine, container: Container, *, tail: int | None, since: int, follow: bool
+        cls,
+        engine: Engine,
+        container_id: str,
+        *,
+        started: int | None = None,
+        tail: int | None = None,
+        since: int = 0,
+        follow: bool = True,
     ) -> "Feed":
+        """`started` is when the container's latest run began."""
         query = {"stdout": 1, "stderr": 1, "timestamps": 1, "follow": int(follow), "since": since // 10**9}
         opened_at = time.time_ns()
         response = await engine.request(
-            "GET", f"/containers/{container.id}/logs", tail=tail or "all", **query
+            "GET", f"/containers/{container_id}/logs", tail=tail or "all", **query
         )
         if response.status != 200:
             response.close()
             if response.status in (404, 409):
                 raise Gone
             if response.status == 501:
-                raise Unreadable(f"Docker cannot read the {container.log_driver[:80]} log driver.")
+                raise Unreadable("Docker cannot read this container's log back.")
             response.raise_for_status()
-        return cls(response, container, opened_at)
+        return cls(response, started or 0, opened_at)
 
     async def peek(self) -> list[Line]:
         """What `next` will give. The feed is closed if this fails."""
@@ -54,6 +62,9 @@ class Feed:
         while not lines:
             if not (data := await self._response.content.readany()):
                 return self.parser.finish()
+            if not self._begun and not is_framed(data):
+                self.parser = TerminalLines(self._started)
+            self._begun = True
             lines = self.parser.feed(data)
         return lines
 

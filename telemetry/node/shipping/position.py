@@ -18,8 +18,8 @@ class Position(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
     resume: int = 0
     # A line is about as old as `resume`. If Docker no longer has one that old, later ones may be gone too.
     anchored: bool = False
-    # The start of the container's run, once that run's log has been read to its end.
-    drained: int | None = None
+    # When the log was read to its end, if no line has come since.
+    drained: int = 0
     # Its app's `output` is off, and what it prints meanwhile is never read.
     muted: bool = False
 

@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import math
 import time
-from bisect import bisect_right
 from collections import deque
 from contextlib import closing, suppress
 from typing import Any
@@ -19,9 +17,9 @@ from telemetry.node.shipping.engine import Engine, Unreadable
 from telemetry.node.shipping.entries import CONTAINER, FORGET, Entry, to_nanoseconds
 from telemetry.node.shipping.feed import Feed, Gone
 from telemetry.node.shipping.position import Overlap, Position
-from telemetry.node.shipping.rotation import rotation_of
+from telemetry.node.shipping.rotation import Trust, rotation_of
 from telemetry.node.shipping.spool import Spool
-from telemetry.node.shipping.witness import Witness
+from telemetry.node.shipping.witness import FAILURES, Witness
 
 logger = logging.getLogger(__name__)
 
@@ -46,16 +44,26 @@ class _Output(msgspec.Struct, gc=False):
 class Reader:
     """`whole` is for a container made under our watch: none of its lines count as earlier ones."""
 
-    def __init__(self, engine: Engine, spool: Spool, container: Container, *, whole: bool) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        spool: Spool,
+        container: Container,
+        *,
+        whole: bool,
+        witness: Witness | None = None,
+    ) -> None:
         self._engine, self._spool, self._container, self._whole = engine, spool, container, whole
         self._source = CONTAINER + container.id
         self._rotation = rotation_of(container.log_driver, container.log_options)
         self._changed = asyncio.Event()
         self._problem = ""
-        self._witness: Witness | None = None
-        at_risk = container.auto_remove or self._rotation.happens
-        if container.state == "created" and at_risk and container.log_driver != "none":
-            self._witness = Witness(engine, container.id, tty=container.tty)
+        self._witness, self._start_is_known = witness, False
+        # One with no creation time was gone before it could be inspected.
+        if not (container.auto_remove or self._rotation.happens or not container.created_at_ns):
+            self._dismiss_witness()
+        elif container.state == "created" and not witness:
+            self._witness = Witness(engine, container.id)
 
     def notice(self, container: Container) -> None:
         self._container = container
@@ -64,16 +72,28 @@ class Reader:
     async def run(self) -> None:
         """Ends when the container is removed."""
         try:
+            if self._witness and (feed := await self._witness.take_feed()):
+                self._dismiss_witness()
+                with suppress(*FAILURES):
+                    await self._follow(feed)
             with suppress(Gone):
                 await self._read_every_run()
             await self._close_accounts()
         finally:
             self._dismiss_witness()
+        # The watcher hears of the removal later, and until then must not be given another reader.
+        while self._container.state != "removed":
+            self._changed.clear()
+            await self._changed.wait()
 
     @property
     def _position(self) -> Position | None:
         saved = self._spool.positions.get(self._source)
         return None if saved is None else positions.decode(saved)
+
+    @property
+    def _drained(self) -> bool:
+        return (self._position or Position()).drained > (self._container.started_at_ns or 0)
 
     async def _read_every_run(self) -> None:
         delay, finished = 0.1, None
@@ -88,7 +108,7 @@ class Reader:
                         wait = delay
                 except Unreadable as reason:
                     self._dismiss_witness()
-                    self._report(str(reason))
+                    self._report(f"{reason} (Log driver: {self._container.log_driver[:80]}.)")
                     finished = (run,)
                 except BrokenLog:
                     self._report("Docker reports that this container's log file is damaged.")
@@ -102,18 +122,20 @@ class Reader:
 
     async def _read_run(self) -> bool:
         """Follows the log until Docker ends it. Says whether the container had stopped before it began."""
-        run, stopped = self._container.started_at_ns, self._container.state == "stopped"
+        stopped = self._container.state == "stopped"
         if self._position is None and not self._whole:
             await self._skip_earlier_lines()
-        feed: Feed | None = await self._open()
+        await self._follow(await self._open())
+        return stopped
+
+    async def _follow(self, feed: Feed | None) -> None:
         while feed:
             with closing(feed):
                 successor = await self._consume(feed)
             feed = successor
-        position = self._position or Position()
-        if position.drained != run:
-            self._append(position=positions.encode(msgspec.structs.replace(position, drained=run)))
-        return stopped
+        if not self._drained:
+            drained = msgspec.structs.replace(self._position or Position(), drained=time.time_ns())
+            self._append(position=positions.encode(drained))
 
     async def _skip_earlier_lines(self) -> None:
         stamps: deque[bytes] = deque(maxlen=EARLIER_LINES + 1)
@@ -122,8 +144,7 @@ class Reader:
         while messages >= tail and len(stamps) <= EARLIER_LINES:
             tail *= 2
             stamps.clear()
-            asked = Feed.open(self._engine, self._container, tail=tail, since=0, follow=False)
-            with closing(await asked) as feed:
+            with closing(await self._request(tail=tail, follow=False)) as feed:
                 while lines := await feed.next():
                     stamps.extend(stamp for _, stamp, _ in lines)
             messages = feed.parser.messages
@@ -133,18 +154,24 @@ class Reader:
             start = positions.encode(Position.at(min(last_skipped + 1, first_kept), anchored=True))
             self._gap("earlier_lines", self._container.created_at_ns, last_skipped, position=start)
 
+    async def _request(self, **query: Any) -> Feed:
+        return await Feed.open(
+            self._engine, self._container.id, started=self._container.started_at_ns, **query
+        )
+
     async def _open(self) -> Feed:
         """Follows from before the first unread line, or else from the oldest there is, after a gap."""
         position = self._position or Position()
         since = max(position.resume - SLACK, 0)
         for tail in TAILS if position.anchored else [None]:
-            feed = await Feed.open(self._engine, self._container, tail=tail, since=since, follow=True)
+            feed = await self._request(tail=tail, since=since)
             if not (lines := await feed.peek()):
                 break
             oldest = min(map(to_nanoseconds, [lines[0][1], *feed.parser.unfinished]))
             if not position.anchored:
                 if self._witness and self._witness.began_otherwise(lines[0]):
                     self._gap("rotated", self._container.started_at_ns or oldest, oldest)
+                self._start_is_known = bool(self._witness and self._witness.from_the_start)
                 self._dismiss_witness()
             elif oldest <= position.resume:
                 break
@@ -157,26 +184,21 @@ class Reader:
 
     async def _consume(self, feed: Feed) -> Feed | None:
         """Spools a feed's lines. Returns the feed that takes over, if this one comes into doubt."""
-        overlap, rotation = Overlap(self._position or Position()), self._rotation
-        credit, counted, newest = rotation.credit, 0, feed.opened_at
+        position = self._position or Position()
+        unproven = self._whole and not self._start_is_known and not position.marks
+        overlap, trust = Overlap(position), Trust(self._rotation, feed.opened_at, check_beginning=unproven)
         while lines := await feed.next():
-            doubted: list[Line] = []
-            if credit != math.inf:
-                previous, newest = newest, to_nanoseconds(lines[-1][1])
-                credit = min(credit + rotation.refill * max(newest - previous, 0) / 1e9, rotation.credit)
-                credit -= feed.parser.messages - counted
-                counted = feed.parser.messages
-                if credit < 0 and newest > feed.opened_at:
-                    live = bisect_right(lines, feed.opened_at, key=lambda line: to_nanoseconds(line[1]))
-                    lines, doubted = lines[:live], lines[live:]
+            lines, doubted = trust.split(lines, feed.parser.messages)
+            if first := trust.lost_beginning():
+                self._gap("rotated", self._container.started_at_ns or first, first)
             unread = [min(stamp for _, stamp, _ in doubted)] if doubted else []
             self._spool_lines(overlap.trim(lines), unread + feed.parser.unfinished)
             if doubted:
                 try:
-                    await asyncio.sleep(rotation.pause)
+                    await asyncio.sleep(self._rotation.pause)
                     return await self._open()
                 except Gone:
-                    credit = math.inf
+                    trust.give_in()
                     self._spool_lines(overlap.trim(doubted), feed.parser.unfinished)
             # A backlog never waits for the socket, and must not keep the node from its other work.
             await asyncio.sleep(0)
@@ -184,7 +206,7 @@ class Reader:
 
     async def _close_accounts(self) -> None:
         started = self._container.started_at_ns
-        complete = (self._position or Position()).drained == started
+        complete = self._drained
         if self._witness:
             heard = await self._witness.lines()
             for first in range(0, len(heard), WITNESSED_LINES_PER_ENTRY):

@@ -15,6 +15,7 @@ from telemetry.node.shipping.entries import CONTAINER, FORGET, RECALL, REFRESH, 
 from telemetry.node.shipping.position import Position
 from telemetry.node.shipping.reader import Reader
 from telemetry.node.shipping.spool import Spool
+from telemetry.node.shipping.witness import Witnesses
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Readers:
         # None until Core has said.
         self._muted_apps: set[UUID] | None = None
         self._recalled = False
+        self._witnesses = Witnesses(engine, context.options.discover)
         self._stale = asyncio.Event()
 
     async def run(self) -> None:
@@ -39,6 +41,7 @@ class Readers:
         link.on(REFRESH, self._refresh)
         link.on_connect(self._refresh)
         unsubscribe = watcher.subscribe(self._consider)
+        witnessing = asyncio.create_task(self._witnesses.run(watcher.listed))
         try:
             self._consider_all()
             while True:
@@ -50,6 +53,7 @@ class Readers:
                     await asyncio.wait_for(self._stale.wait(), SETTINGS_SECONDS if self._recalled else 1)
         finally:
             unsubscribe()
+            witnessing.cancel()
             for id in list(self._running):
                 self._stop(id)
 
@@ -127,14 +131,17 @@ class Readers:
         return saved is not None or self._is_new(container) or (self._recalled and verdict is not None)
 
     def _is_new(self, container: Container) -> bool:
-        return container.created_at_ns >= self._spool.born and container.id not in self._declined
+        # One with no creation time was made and gone before it could be inspected.
+        born = self._spool.born
+        return (container.created_at_ns or born) >= born and container.id not in self._declined
 
     def _read(self, container: Container) -> None:
         id = container.id
         if id in self._running:
             self._running[id][0].notice(container)
         elif container.state != "removed":
-            reader = Reader(self._engine, self._spool, container, whole=self._is_new(container))
+            whole, witness = self._is_new(container), self._witnesses.claim(id)
+            reader = Reader(self._engine, self._spool, container, whole=whole, witness=witness)
             task = asyncio.create_task(reader.run())
             self._running[id] = (reader, task)
             task.add_done_callback(lambda _: self._ended(id, task))
@@ -146,5 +153,6 @@ class Readers:
                 logger.error("Reading the log of container %s failed.", id[:12], exc_info=error)
 
     def _stop(self, id: str) -> None:
+        self._witnesses.dismiss(id)
         if running := self._running.pop(id, None):
             running[1].cancel()
