@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal
 
 from django.db.models import Model
@@ -25,17 +25,20 @@ def record(actor: Actor, action: str, target: Model, *, project: Project | None 
 
 
 def record_log_read(
-    actor: Actor, owner: App | Session, *, since: datetime | None, until: datetime | None, follow: bool
+    actor: Actor, *owners: App | Session, since: datetime | None, until: datetime | None, follow: bool
 ) -> None:
-    """Call it outside any transaction, before reading: no line may be shown until this has committed."""
-    entry = _entry(actor, "log.read", owner, None)
-    entry.log_read = {
-        **({"app": owner.name} if isinstance(owner, App) else {"session": str(owner.id)}),
-        "since": since and since.isoformat().replace("+00:00", "Z"),
-        "until": until and until.isoformat().replace("+00:00", "Z"),
-        "follow": follow,
-    }
-    entry.save(force_insert=True)
+    """One entry for each. No line may be shown until they have committed."""
+    asked = {"since": _in_utc(since), "until": _in_utc(until), "follow": follow}
+    entries = [_entry(actor, "log.read", owner, None) for owner in owners]
+    for entry, owner in zip(entries, owners, strict=True):
+        entry.log_read = (
+            {"app": owner.name} if isinstance(owner, App) else {"session": str(owner.id)}
+        ) | asked
+    AuditEntry.objects.bulk_create(entries)
+
+
+def _in_utc(moment: datetime | None) -> str | None:
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z") if moment else None
 
 
 def _entry(actor: Actor, action: str, target: Model, project: Project | None) -> AuditEntry:

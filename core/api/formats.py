@@ -11,6 +11,10 @@ from rest_framework.request import Request
 
 from core.errors import Invalid, TooLarge
 
+# Far beyond any real body, and far below where code that walks one would run out of stack.
+MAX_DEPTH = 100
+TOO_DEEP = f"The JSON body is nested more than {MAX_DEPTH} levels deep."
+
 
 class JsonParser(BaseParser):
     media_type = "application/json"
@@ -23,11 +27,21 @@ class JsonParser(BaseParser):
         if len(body) > limit:
             raise TooLarge(f"A JSON body may be at most {limit // 2**20} MiB.")
         try:
-            return msgspec.json.decode(body.removeprefix(BOM_UTF8))
+            parsed = msgspec.json.decode(body.removeprefix(BOM_UTF8))
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise Invalid(f"The body is not valid JSON in UTF-8: {error}") from None
         except RecursionError:
-            raise Invalid("The JSON body is nested too deeply.") from None
+            raise Invalid(TOO_DEEP) from None
+        level = [parsed]
+        for _ in range(MAX_DEPTH):
+            level = [inner for outer in level for inner in _inside(outer) if isinstance(inner, dict | list)]
+        if level:
+            raise Invalid(TOO_DEEP)
+        return parsed
+
+
+def _inside(value: Any) -> Iterable[Any]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
 
 
 class JsonRenderer(BaseRenderer):
