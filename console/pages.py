@@ -124,7 +124,8 @@ def find_session(id: str) -> Session:
 
 def chosen_project(request: HttpRequest) -> Project | None:
     """The one that `{% project_select %}` put in the URL."""
-    return lookups.get_project(id) if (id := text_of(request, "project")) else None
+    chosen = text_of(request, "project")
+    return lookups.get_project(chosen) if chosen else None
 
 
 def text_of(request: HttpRequest, name: str) -> str:

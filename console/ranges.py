@@ -47,8 +47,11 @@ def time_range(
     """The last choice is the longest that a fixed range may be."""
     if "from" in request.GET or "to" in request.GET:
         start, end = _moment(request, "from"), _moment(request, "to")
-        if not 0 < end - start <= seconds_in(choices[-1]) + 3600:
-            raise Invalid(f"`to` must be after `from`, by at most {choices[-1]}.", param="to")
+        if end <= start:
+            raise Invalid("`to` must be after `from`.", param="to")
+        # An hour more allows for a day on which the clocks change.
+        if choices[-1] != "all" and end - start > seconds_in(choices[-1]) + 3600:
+            raise Invalid(f"`to` may be at most {choices[-1]} after `from`.", param="to")
         return TimeRange(start=start, end=end, preset="", choices=choices)
     preset = request.GET.get("range", "").strip().lower() or default
     if preset not in (*choices, default):

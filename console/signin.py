@@ -32,7 +32,10 @@ class Attempt:
     def begin(self) -> int:
         """The seconds to wait, or 0. It counts before the check, so parallel guesses gain nothing."""
         for key, limit in self.limits.items():
-            counting = live.redis().pipeline().set(key, 0, ex=WINDOW_SECONDS, nx=True).incr(key).ttl(key)
+            counting = live.redis().pipeline()
+            counting.set(key, 0, ex=WINDOW_SECONDS, nx=True)
+            counting.incr(key)
+            counting.ttl(key)
             _, attempts, remaining = counting.execute()
             if attempts > limit:
                 return max(remaining, 1)
@@ -41,8 +44,10 @@ class Attempt:
     def succeed(self) -> None:
         refund = live.redis().pipeline()
         for key in self.limits:
-            refund.set(key, 1, ex=WINDOW_SECONDS, nx=True).decr(key)
-        refund.delete(self.own).execute()
+            refund.set(key, 1, ex=WINDOW_SECONDS, nx=True)
+            refund.decr(key)
+        refund.delete(self.own)
+        refund.execute()
 
 
 class SignInForm(AuthenticationForm):

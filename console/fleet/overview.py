@@ -40,6 +40,8 @@ def overview(request: HttpRequest) -> HttpResponse:
         "rows": by_figure(session_rows(ordered(running, "cpu")[:ROWS], live=is_refresh(request)), "cpu"),
         "app_rows": app_rows(with_figures(App.objects.all(), "cpu")[:ROWS]),
     }
+    # With nothing else to show, as on a first run without Docker, the machine takes the lead.
+    context["alone"] = local and len(fleet) == 1 and not context["sessions"] and not context["apps"]
     return render(request, "console/fleet/overview.html", context)
 
 

@@ -78,7 +78,7 @@ def _matching(text: str) -> Q:
 @operator_page
 def session_list(request: HttpRequest) -> HttpResponse:
     project, sort = chosen_project(request), choice_of(request, "sort", SORTS)
-    node = get_node(id) if (id := text_of(request, "node")) else None
+    node = get_node(node_id) if (node_id := text_of(request, "node")) else None
     found = Session.objects.filter(project=project) if project else Session.objects.all()
     if node:
         found = found.filter(_has(node=node))

@@ -84,7 +84,10 @@ def call_chart(made: list[Call], span: TimeRange, markers: Sequence[Marker]) -> 
         start=span.start,
         end=span.end,
         step=step,
-        series=[Series("Succeeded", worked, "bars", "blue"), Series("Did not succeed", failed, "bars", "red")],
+        series=[
+            Series("Succeeded", worked, "bars", "blue"),
+            Series("Did not succeed", failed, "bars", "red"),
+        ],
         markers=markers,
         zooms_on_click=True,
     )

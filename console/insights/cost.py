@@ -76,7 +76,7 @@ def price_list(request: HttpRequest) -> HttpResponse:
 @operator_page
 def set_price(request: HttpRequest) -> HttpResponse:
     provider = text_of(request, "provider")
-    known = Price.objects.filter(provider_type=provider).values().first() or {}
+    known: Any = Price.objects.filter(provider_type=provider).values().first() or {}
     rates = {name: f"{rate.normalize():f}" for name, rate in known.items() if isinstance(rate, Decimal)}
     form = PriceForm(posted(request), initial={"provider": provider, **rates})
     if known and provider not in PRICED:

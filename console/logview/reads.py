@@ -83,5 +83,6 @@ def project_lines(request: HttpRequest, id: str) -> HttpResponseBase:
     project = get_project(id)
     if name := text_of(request, "app"):
         return _lines(request, catalog.app_log(get_app(project, name)))
-    logs = list(Log.objects.filter(app__project=project, head__gt=0).select_related("app__project"))
+    written = Log.objects.filter(app__project=project, head__gt=0)
+    logs = list(written.select_related("app__project").only("app__name", "app__project__name"))
     return until_sign_out(request, responses.search_response(request, logs, operator=actor_of(request)))

@@ -63,7 +63,7 @@ def selection(request: HttpRequest, ranges: Sequence[str] = RANGES) -> Selection
             query[name] = text
     # The form has one search box, and a switch for letter case.
     if text_of(request, "case") and "icontains" in query:
-        query["contains"] = query["icontains"]
+        query["contains"] = request.GET.get("icontains", "")
         del query["icontains"]
     span: Any = {"preset": "", "choices": ranges}
     if typed := {name: text for name in ("since", "until") if (text := text_of(request, name))}:

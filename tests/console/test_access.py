@@ -66,3 +66,12 @@ def test_no_parameter_breaks_a_page(console, app, session, node, value):
             response = console.get(path, {name: value})
             assert response.status_code in (200, 400, 404), (path, name)
             assert "<b>" not in response.text
+
+
+@pytest.mark.parametrize("start, end", [(0, 1), (9999999000, 9999999999), (5, 5), (0, 9999999999)])
+def test_no_range_breaks_a_page(console, app, session, start, end):
+    for path in (f"/apps/{app.id}", f"/sessions/{session.id}"):
+        page = console.get(path, {"from": start, "to": end})
+        assert page.status_code in (200, 400)
+        if page.status_code == 200:
+            assert console.get(page.context["viewer"]["volume"]).status_code in (200, 400)

@@ -99,7 +99,14 @@ def test_without_docker_the_overview_shows_the_machine(console, node):
     host = {"cpu_utilization": 0.35, "total_memory_bytes": 16 * 2**30, "available_memory_bytes": 12 * 2**30}
     Node.objects.update(channel="c", last_seen_at=timezone.now(), diagnostic="docker_unavailable", host=host)
     page = console.get("/").text
-    for said in ("Nothing needs attention", "Docker is not available", "4 GiB of 16 GiB", "sandscope run --"):
+    for said in (
+        "Nothing needs attention",
+        "Docker is not available",
+        "35%",
+        "4 GiB",
+        "of 16 GiB",
+        "sandscope run --",
+    ):
         assert said in page
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from django.db import OperationalError
+from django.db import OperationalError, connection
 
 from core.models import AuditEntry
 from tests.logs.lines import at, body_of, write
@@ -47,13 +47,15 @@ def test_each_path_makes_one_entry(viewer, paths):
             assert SECRET.encode() in body_of(response)
 
 
-def test_nothing_is_shown_when_the_entry_cannot_be_written(console, paths, monkeypatch):
-    def fail(*args, **options):
-        raise OperationalError
+def test_nothing_is_shown_when_the_entry_cannot_be_written(console, paths):
+    def fail(execute, sql, *arguments):
+        if AuditEntry._meta.db_table in str(sql):
+            raise OperationalError
+        return execute(sql, *arguments)
 
-    monkeypatch.setattr(AuditEntry, "save", fail)
     for path in paths.values():
-        response = console.get(path)
+        with connection.execute_wrapper(fail):
+            response = console.get(path)
         assert response.status_code == 503
         assert SECRET not in response.text
 

@@ -142,3 +142,15 @@ def test_a_stream_ends_at_sign_out(log, stack, page):
         page.wait_for_url("**/login")
         log.write(["after"])
         assert "".join(lines).strip() == ""
+
+
+def test_charts_share_a_cursor_and_a_bar_leads_to_its_lines(log, page):
+    log.count(0, 3)
+    page.goto(f"{log.path}/usage?range=7d")
+    first = page.locator(".u-over").first
+    today = {"x": first.bounding_box()["width"] * 13 / 14, "y": 100}
+    first.hover(position=today)
+    expect(page.locator(".chart-tip").first).to_contain_text("Kept18 B")
+    expect(page.locator(".u-cursor-x:not(.u-off)")).to_have_count(2)
+    first.click(position=today)
+    expect(log.rows).to_have_text(["line 0", "line 1", "line 2"])

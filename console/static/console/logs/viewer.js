@@ -13,6 +13,8 @@ const MAX_ROWS = 2000;
 const MAX_WAITING = 500;
 const PAINT_MS = 100;
 const RETRY_MS = 2000;
+// After a longer absence, the view starts again from the last lines instead of reading all that it missed.
+const CATCH_UP_MS = 300000;
 
 class Refused extends Error {}
 
@@ -64,7 +66,7 @@ class Viewer {
     this.resume.onclick = () => (this.detached ? this.start() : this.paint(true));
     this.older.onclick = () => this.loadOlder();
     // A browser allows few connections to one host, so a tab that is out of sight gives up its own.
-    document.addEventListener("visibilitychange", () => document.hidden && this.stream?.abort());
+    document.addEventListener("visibilitychange", () => document.hidden && this.options.follow && this.stream?.abort());
     this.start();
   }
 
@@ -86,8 +88,12 @@ class Viewer {
     this.stream?.abort();
     Object.assign(this, { waiting: [], skipped: 0, detached: false, reading: false, cursor: null });
     while (this.run === run) {
-      if (document.hidden && this.cursor) await new Promise((seen) => document.addEventListener("visibilitychange", seen, { once: true }));
-      if (this.run !== run) return;
+      if (document.hidden && this.options.follow) {
+        const left = Date.now();
+        await new Promise((seen) => document.addEventListener("visibilitychange", seen, { once: true }));
+        if (this.run !== run) return;
+        if (Date.now() - left > CATCH_UP_MS && !this.paused) return this.start();
+      }
       const { signal } = (this.stream = new AbortController());
       try {
         if (!this.options.follow) return await this.load(signal);
