@@ -50,7 +50,7 @@ def _summary(row: SessionRow) -> dict[str, Any]:
         "peak_memory": peak,
         "peak_share": peak / limit if peak is not None and limit else None,
         "ran_seconds": max(0, (until - started).total_seconds()) if started else None,
-        "idle_seconds": cost.idle_hours * 3600 or None,
+        "idle_seconds": round(cost.idle_hours * 3600) or None,
     }
 
 

@@ -5,6 +5,8 @@ import { element, localTime, onContent, revisit } from "./console.js";
 const PALETTE = ["teal", "violet", "blue", "amber", "pink", "green", "red", "grey"];
 const BINARY_STEPS = Array.from({ length: 51 }, (_, power) => 2 ** power);
 const WHOLE_STEPS = Array.from({ length: 15 }, (_, power) => [1, 2, 5].map((digit) => digit * 10 ** power)).flat();
+// An axis reaches at least this far, so that noise near zero does not look like load.
+const LEAST_TOP = { bytes: 1024, cores: 0.01, percent: 0.01 };
 const DAY_STEPS = [1, 2, 3, 7, 14, 30, 90, 180, 365, 3650].map((days) => days * 86400);
 const SECOND_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, ...DAY_STEPS];
 // Pixels that the pointer must travel for a press to be a drag and not a click.
@@ -19,7 +21,7 @@ const UNITS = {
   number: (value) => compact.format(value),
   cores: (value) => digits(Number(value.toFixed(3))),
   percent: (value) => `${digits(Number((value * 100).toFixed(2)))}%`,
-  usd: (value) => `$${digits(value)}`,
+  usd: (value) => value.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits: value < 0.1 ? 4 : 2 }),
   ms: (value) => (value < 1000 ? `${digits(value)} ms` : `${digits(value / 1000)} s`),
   bytes(value) {
     const power = value < 1024 ? 0 : Math.min(5, Math.floor(Math.log2(value) / 10));
@@ -174,7 +176,7 @@ function draw(figure) {
   }
 
   const axis = { stroke: resolve("muted"), font: `11px ${getComputedStyle(figure).fontFamily}`, ticks: { show: false } };
-  const top = (highest) => (highest > 0 ? highest * 1.08 : chart.unit === "bytes" ? 1024 : 1);
+  const top = (highest) => Math.max(highest * 1.08, LEAST_TOP[chart.unit] ?? 0) || 1;
   const plot = new uPlot(
     {
       width: box.clientWidth,
