@@ -57,26 +57,38 @@ def encode(lines: pa.Table) -> Block:
     sizes = schema.line_sizes(lines)
     columns = _columns(lines, stamps)
 
+    plan = []
+    for rows in (order[~requests[order]], order[requests[order]]):
+        if len(rows):
+            bounds = schema.split_points(sizes[rows], max_lines=GROUP_LINES, max_bytes=GROUP_BYTES)
+            plan += [rows[start:end] for start, end in pairwise(bounds)]
+    # Lines mostly arrive in order, so a row group can be taken from a short stretch of them. Otherwise,
+    # taking each from a table in many chunks would copy all of it each time.
+    if sum(np.ptp(rows) for rows in plan) > 4 * len(lines):
+        lines = lines.combine_chunks()
+
     sink = pa.BufferOutputStream()
     zones, keys = [], []
-    with _writer(sink, columns, lines) as writer:
-        for rows in (order[~requests[order]], order[requests[order]]):
-            if not len(rows):
-                continue
-            bounds = schema.split_points(sizes[rows], max_lines=GROUP_LINES, max_bytes=GROUP_BYTES)
-            for taken in (rows[start:end] for start, end in pairwise(bounds)):
-                group = lines.take(taken)
-                writer.write_table(group.select(columns.names).cast(columns), row_group_size=len(taken))
-                keys.append(sketch.keys_of(group))
-                status = pc.max(group["status"]).as_py()
-                present = sum(bit for name, bit in _BITS.items() if not schema.is_empty(group[name]))
-                zones.append(
-                    (
-                        *(stamps[taken[0]], stamps[taken[-1]], sequence[taken].min(), sequence[taken].max()),
-                        *(len(taken), sizes[taken].sum(), present, 0, -1 if status is None else status),
-                        np.bitwise_or.reduce(1 << kinds[taken]),
-                    )
-                )
+    with _writer(sink, columns) as writer:
+        for rows in plan:
+            group = lines.slice(rows.min(), np.ptp(rows) + 1).select(columns.names).take(rows - rows.min())
+            stored = pa.array(stamps[rows] // _NANOSECONDS[columns[0].type.unit], columns[0].type)
+            writer.write_table(schema.with_column(group, "ts", stored), row_group_size=len(rows))
+            present = {name: group[name] for name in columns.names if not schema.is_empty(group[name])}
+            keys.append(sketch.keys_of(present))
+            zone = {
+                "first_ts": stamps[rows[0]],
+                "last_ts": stamps[rows[-1]],
+                "first_seq": sequence[rows].min(),
+                "last_seq": sequence[rows].max(),
+                "lines": len(rows),
+                "raw_bytes": sizes[rows].sum(),
+                "columns": sum(map(_BITS.__getitem__, present)),
+                "sketch_bytes": 0,
+                "max_status": pc.max(present["status"]).as_py() if "status" in present else -1,
+                "kinds": np.bitwise_or.reduce(1 << kinds[rows]),
+            }
+            zones.append(tuple(zone[name] for name in GROUP.names or ()))
     groups = np.array(zones, GROUP)
     bits, pages, widths = sketch.build(keys)
     groups["sketch_bytes"] = widths
@@ -107,7 +119,7 @@ def _columns(lines: pa.Table, stamps: np.ndarray) -> pa.Schema:
     return pa.schema([column for column in columns if not schema.is_empty(lines[column.name])])
 
 
-def _writer(sink: pa.BufferOutputStream, columns: pa.Schema, lines: pa.Table) -> pq.ParquetWriter:
+def _writer(sink: pa.BufferOutputStream, columns: pa.Schema) -> pq.ParquetWriter:
     encodings = dict.fromkeys(_DELTAS, "DELTA_BINARY_PACKED")
     encodings |= {name: "DELTA_LENGTH_BYTE_ARRAY" for name in _UNIQUE_TEXT if name in columns.names}
     return pq.ParquetWriter(

@@ -85,9 +85,10 @@ def changes(texts: pa.Array) -> dict[int, str]:
     if schema.is_empty(texts):
         return {}
     # A match can span two rows, and so hide a clue at the start of the second.
-    rows = np.union1d(*schema.find_all(_CLUES, texts))
-    if not len(rows):
+    ends = schema.find_all(_CLUES, texts)
+    if not ends.size:
         return {}
+    rows = np.unique(ends)
     if len(rows) > _MANY_CLUES:
         rows = rows[schema.flags(pc.match_substring_regex(texts.take(rows), _SUSPECT))]
     return dict(zip(rows.tolist(), map(mask_text, texts.take(rows).to_pylist()), strict=True))

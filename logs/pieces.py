@@ -7,7 +7,7 @@ happens only if every input is still there. So none of them can bring back what 
 import logging
 import time
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from django.db import transaction
 from django.db.models import F
 from django.db.models.functions import Greatest
+from numpy.typing import NDArray
 
 from logs import archive, batches, blocks, due, parts, reader, schema, sql, times
 from logs.models import Batch, Block, Log, StoredFile
@@ -25,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 # A block goes to long-term storage once it is this large in memory, or has had no new line for an hour.
 SEAL_BYTES = 4 * 2**20
+# Small batches are joined in steps of this size. Joining them all would double the memory needed.
+_DECODE_BYTES = 2**19
 
 
 class Piece(NamedTuple):
@@ -65,9 +68,8 @@ def rewrite(window: Window, run: Sequence[Piece], *, only_if_smaller: bool = Fal
     gone = expired | reader.deleted(window.hidden, lines.column)
     if only_if_smaller and not gone.any():
         return True
-    printed = schema.lengths(lines["message"]) * schema.flags(pc.equal(lines["kind"], "output"))
     billed = sum(piece.billed_bytes for piece in run)
-    unbilled = billed if gone.all() else min(billed, int(printed[gone].sum()))
+    unbilled = billed if gone.all() else min(billed, _printed_bytes(lines, gone))
     now = time.time_ns()
     ended = np.minimum(received[gone] + (now - window.expiry(kept)), now)
     evicted = int(schema.integers(lines["seq"])[expired].max(initial=0))
@@ -99,6 +101,12 @@ def drop(run: Sequence[Piece], *, evicted: bool, stay: int = times.LATEST) -> bo
     return _swap(run, None, sum(piece.billed_bytes for piece in run), moment, last)
 
 
+def _printed_bytes(lines: pa.Table, rows: NDArray[np.bool_]) -> int:
+    if not rows.any():
+        return 0
+    return int(schema.lengths(lines["message"])[rows & schema.flags(pc.equal(lines["kind"], "output"))].sum())
+
+
 def _load(run: Sequence[Piece]) -> pa.Table:
     tables = []
     for fresh, same in groupby(run, lambda piece: piece.file is None):
@@ -106,11 +114,14 @@ def _load(run: Sequence[Piece]) -> pa.Table:
         if fresh:
             data = dict(parts.fetch("logs_batch", [piece.id for piece in group]))
             stored = [(data[p.id], p.raw_bytes, p.first_seq, p.first_received) for p in group]
-            tables.append(pa.Table.from_batches([batches.decode(stored)]))
+            sizes = np.array([piece.raw_bytes for piece in group])
+            bounds = schema.split_points(sizes, max_lines=len(group), max_bytes=_DECODE_BYTES)
+            decoded = [batches.decode(stored[start:end]) for start, end in pairwise(bounds)]
+            tables.append(pa.Table.from_batches(decoded))
             continue
         for piece in group:
             tables += parts.open_block(piece.id, piece.file or "").read_all()
-    return pa.concat_tables(tables).combine_chunks()
+    return pa.concat_tables(tables)
 
 
 def _seal(block: Block) -> None:

@@ -71,6 +71,8 @@ def offsets(column: Any) -> NDArray[np.int32]:
 
 def lengths(column: Any) -> NDArray[np.int32]:
     """Of strings, in bytes."""
+    if isinstance(column, pa.ChunkedArray) and column.num_chunks > 1:
+        return np.concatenate([lengths(chunk) for chunk in column.chunks])
     bounds = offsets(column)
     return bounds[1:] - bounds[:-1]
 

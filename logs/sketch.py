@@ -11,7 +11,7 @@ The filters are interleaved in pages. A key's bits for all row groups lie in one
 short slice for each key, never the whole sketch. Hashing is part of `blocks.FORMAT`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,16 +96,13 @@ def _term_keys(name: str, values: pa.Array) -> Keys:
     return ((hashes * _ODD_64) >> np.uint64(32)).astype(np.uint32)
 
 
-def keys_of(lines: pa.Table) -> list[tuple[Keys, int]]:
-    """A row group's keys, each sort with its number of bits."""
-    present = [name for name in schema.TEXT_COLUMNS if not schema.is_empty(lines[name])]
-    short, long = _text_keys([schema.text_bytes(lines[name]) for name in present])
-    terms = [
-        (_term_keys(name, pc.unique(lines[name]).drop_null()), TERM_BITS)
-        for name in TERMS
-        if not schema.is_empty(lines[name])
-    ]
-    return [(short, SHORT_BITS), (long, LONG_BITS), *terms]
+def keys_of(columns: Mapping[str, Any]) -> list[tuple[Keys, int]]:
+    """A row group's keys, each sort with its number of bits. It takes the columns that have values."""
+    short, long = _text_keys(
+        [schema.text_bytes(columns[name]) for name in schema.TEXT_COLUMNS if name in columns]
+    )
+    terms = [_term_keys(name, pc.unique(columns[name]).drop_null()) for name in TERMS if name in columns]
+    return [(short, SHORT_BITS), (long, LONG_BITS), (np.concatenate([long[:0], *terms]), TERM_BITS)]
 
 
 def _mixed(keys: Keys) -> Keys:
