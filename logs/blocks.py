@@ -21,7 +21,8 @@ FORMAT = 1
 # A row group is the least that a query reads. These keep that to a millisecond or two.
 GROUP_LINES = 8192
 GROUP_BYTES = 2 * 2**20
-ZSTD_LEVEL = 6
+# For text. Numbers and random ids gain nothing from a level above 1.
+ZSTD_LEVEL = 7
 
 GROUP = np.dtype(
     [
@@ -40,8 +41,13 @@ GROUP = np.dtype(
         ("kinds", "<i2"),
     ]
 )
-_DELTAS = ("ts", "seq")
-_UNIQUE_TEXT = ("message", "path", "request_id", "trace_id", "span_id", "attributes", "details")
+# The other columns have few distinct values, and use dictionaries.
+_ENCODINGS = {
+    **dict.fromkeys(("ts", "seq"), "DELTA_BINARY_PACKED"),
+    **dict.fromkeys(("message", "path", "attributes", "details"), "PLAIN"),
+    **dict.fromkeys(("request_id", "trace_id", "span_id"), "DELTA_LENGTH_BYTE_ARRAY"),
+    **dict.fromkeys(("bytes", "duration_ms"), "BYTE_STREAM_SPLIT"),
+}
 _BITS = {name: 1 << at for at, name in enumerate(schema.STORED.names)}
 _TYPES = dict(zip(schema.STORED.names, schema.STORED.types, strict=True))
 _NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
@@ -120,13 +126,14 @@ def _columns(lines: pa.Table, stamps: np.ndarray) -> pa.Schema:
 
 
 def _writer(sink: pa.BufferOutputStream, columns: pa.Schema) -> pq.ParquetWriter:
-    encodings = dict.fromkeys(_DELTAS, "DELTA_BINARY_PACKED")
-    encodings |= {name: "DELTA_LENGTH_BYTE_ARRAY" for name in _UNIQUE_TEXT if name in columns.names}
+    encodings = {name: encoding for name, encoding in _ENCODINGS.items() if name in columns.names}
     return pq.ParquetWriter(
         sink,
         columns,
         compression="zstd",
-        compression_level=ZSTD_LEVEL,
+        compression_level={
+            name: ZSTD_LEVEL if encodings.get(name) == "PLAIN" else 1 for name in columns.names
+        },
         use_dictionary=[name for name in columns.names if name not in encodings],
         column_encoding=encodings,
         data_page_size=2 * GROUP_BYTES,

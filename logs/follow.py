@@ -15,12 +15,13 @@ from typing import Any
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from django.db import InterfaceError, OperationalError
 
 from core import live
 from core.errors import NotFound, Unavailable
 from core.models import Key
-from logs import followers, scan
+from logs import followers, scan, schema
 from logs.cursors import Cursor
 from logs.filters import LogFilter
 from logs.models import WAKE_GROUP, Log
@@ -72,9 +73,11 @@ def read_step(cursor: Cursor, wanted: LogFilter, as_events: bool, limit: int) ->
     reading = Reading(cursor.log, wanted)
     render = Chunk.events if as_events else Chunk.ndjson
     data, lines = b"", 0
-    for chunk in reading.after(cursor, limit):
+    for whole in reading.after(cursor, limit):
+        fitting = int(np.searchsorted(np.cumsum(schema.line_sizes(whole.lines)), STEP_BYTES)) + 1
+        chunk = Chunk(whole.lines.slice(0, fitting), whole.prefix)
         data, lines = data + render(chunk), lines + len(chunk.lines)
-        if lines >= limit or len(data) >= STEP_BYTES:
+        if lines >= limit or len(data) >= STEP_BYTES or fitting < len(whole.lines):
             floor, ceiling = (
                 (cursor.floor, cursor.ceiling)
                 if chunk.prefix == cursor.prefix

@@ -36,7 +36,7 @@ _TOKENS = (
     r"npm_[A-Za-z0-9]{36}\b",
     r"pypi-AgEI[\w-]{50,}",
 )
-_AWS_SECRET = r"(?:secret_access_key|SECRET_ACCESS_KEY|[Ss]ecretAccessKey)[\\\"']{0,2} ?[=:] ?[\\\"']{0,2}"
+_AWS_SECRET = r"(?:secret_access_key|SECRET_ACCESS_KEY|[Ss]ecretAccessKey)(?:\\?[\"'])? ?[=:] ?(?:\\?[\"'])?"
 _BEGIN = r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 _END = r"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 
@@ -53,9 +53,11 @@ _MANY_CLUES = 20
 _SUSPECT = "|".join(
     [*(re.sub(r"\{[\d,]+\}(\\b)?$", "{8}", token) for token in _TOKENS), _AWS_SECRET, "PRIVATE KEY"]
 )
-_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[\d]\dm))"
+# A match never takes part of an escape or a bare number, so masked JSON is still JSON.
+_WORD_START = r"(?:(?<![A-Za-z0-9])(?!(?<=\\)[nr])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[\d]\dm))"
 _SECRET = re.compile(
-    rf"(?=[a-zAG]){_WORD_START}(?:{'|'.join(_TOKENS)})|({_AWS_SECRET})[A-Za-z0-9/+]{{40}}", re.ASCII
+    rf"(?=[a-zAG]){_WORD_START}(?:{'|'.join(_TOKENS)})|({_AWS_SECRET})(?!\d{{30}})[A-Za-z0-9/+]{{40}}",
+    re.ASCII,
 )
 _KEY_TEXT = r"(?:[A-Za-z0-9+/=]|\\/)"
 _KEY_HEADER = r"(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.()/-]*"
@@ -66,8 +68,10 @@ _INLINE_KEY = re.compile(
     rf"|(?:{_BREAK}*+(?:{_KEY_HEADER}+|{_KEY_TEXT}{{32,}}+))++)"
 )
 _OPEN_KEY = re.compile(rf"{_BEGIN}(?:{re.escape(MASK)})?\s*$")
-_KEY_LINE = re.compile(rf"^\s*{_KEY_TEXT}+\s*$|(?<=\s)[A-Za-z0-9+/=]{{60,}}\s*$")
-_KEY_FILLER = re.compile(rf"\s*(?:{_KEY_HEADER})?\s*")
+_KEY_LINE = re.compile(
+    rf"^\s*+(?:{_KEY_TEXT}{{16,}}+|[A-Za-z0-9+/]++==?)\s*$|(?<=\s)[A-Za-z0-9+/=]{{60,}}+\s*$"
+)
+_KEY_FILLER = re.compile(rf"\s*+(?:{_KEY_HEADER}+)?\s*+")
 
 
 def mask_text(text: str) -> str:

@@ -22,6 +22,8 @@ Source = bytes | Sequence[dict[str, Any]] | pa.Table
 
 # A clock that is further ahead than this would pin its lines to the end of every read.
 MAX_AHEAD = times.HOUR
+# Deeper JSON would break the parsers of those who read it back.
+MAX_DEPTH = 64
 # Fields that only some lines have. They are stored together, and read back under their own names.
 DETAILS = frozenset({"wake", "since", "until", "lines", "reason"})
 
@@ -138,6 +140,8 @@ def _from_objects(sources: Sequence[Source], details: frozenset[str]) -> Parsed:
             try:
                 if line is None:
                     line, usual = _line(text, details)
+                if (line.attributes or line.details) and text.count(b"[") + text.count(b"{") > MAX_DEPTH:
+                    _check_depth([line.attributes, line.details])
             except (ValueError, msgspec.MsgspecError, RecursionError) as error:
                 if text.strip():
                     problems.append((index, number, _explain(error)))
@@ -190,6 +194,18 @@ def _line(text: bytes, details: frozenset[str]) -> tuple[_Line, bool]:
     return line, usual
 
 
+def _check_depth(level: list[Any]) -> None:
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            inner
+            for value in level
+            if isinstance(value, dict | list)
+            for inner in (value.values() if isinstance(value, dict) else value)
+        ]
+    if level:
+        raise RecursionError
+
+
 def _merged(attributes: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
     """A name that is taken gets a leading underscore, so that neither value is lost."""
     for name, value in others.items():
@@ -198,15 +214,17 @@ def _merged(attributes: dict[str, Any], others: dict[str, Any]) -> dict[str, Any
 
 
 def _repaired(text: bytes) -> bytes:
-    """The same JSON with U+FFFD for invalid UTF-8 and lone surrogates, and raw controls escaped."""
-    again = json.dumps(json.loads(text.decode(errors="replace"), strict=False), ensure_ascii=False)
+    """The same JSON with U+FFFD for invalid UTF-8 and lone surrogates, and raw controls and NaN quoted."""
+    again = json.dumps(
+        json.loads(text.decode(errors="replace"), strict=False, parse_constant=str), ensure_ascii=False
+    )
     return again.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
 def _explain(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"Not valid JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}."
-    return "The line is nested too deeply." if isinstance(error, RecursionError) else str(error)
+    return f"The line is nested over {MAX_DEPTH} deep." if isinstance(error, RecursionError) else str(error)
 
 
 def _refuse(parsed: Parsed, bad: NDArray[np.bool_], message: str) -> None:

@@ -22,7 +22,7 @@ ALL_COLUMNS = tuple(schema.STORED.names)
 KEY_COLUMNS = ("ts", "seq")
 _OPEN_FILES = 8
 # Decoding releases the interpreter's lock, so row groups are read side by side.
-_threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "row-groups")
+threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "row-groups")
 
 
 def deleted(hidden: Sequence[Hidden], column: Callable[[str], Any]) -> NDArray[np.bool_]:
@@ -59,9 +59,7 @@ class Reader:
             if part.group != BATCH
         ]
         tables = (
-            list(_threads.map(lambda read: read(), groups))
-            if len(groups) > 1
-            else [read() for read in groups]
+            list(threads.map(lambda read: read(), groups)) if len(groups) > 1 else [read() for read in groups]
         )
 
         fresh = sorted(part for part in step if part.group == BATCH)

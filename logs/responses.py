@@ -1,6 +1,8 @@
 """Turns a request for lines into NDJSON or server-sent events. The API and the Console both use it."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +15,7 @@ from core import audit
 from core.audit import Actor
 from core.errors import Invalid
 from core.models import Key, Project
-from logs import catalog, cursors, follow, followers, query, times
+from logs import catalog, cursors, follow, followers, query, reader, times
 from logs.filters import LogFilter, parse_filter
 from logs.models import Log
 from logs.rendering import Chunk
@@ -23,6 +25,7 @@ EVENT_STREAM = "text/event-stream"
 # An answer up to this size is sent whole, so that a failure can still change its status.
 WHOLE_BYTES = 2**20
 _RENDER_LINES = 8192
+_RENDER_AHEAD = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +148,20 @@ def _limited(chunks: Iterable[Chunk], limit: int) -> Iterator[Chunk]:
             return
 
 
+def _rendered(chunks: Iterator[Chunk], render: Callable[[Chunk], bytes]) -> Iterator[bytes]:
+    """In a long answer, a few chunks are rendered on other threads while the next are read."""
+    ahead: deque[Future[bytes]] = deque()
+    for chunk in chunks:
+        if not ahead and len(chunk.lines) <= query.DEFAULT_LIMIT:
+            yield render(chunk)
+            continue
+        ahead.append(reader.threads.submit(render, chunk))
+        if len(ahead) > _RENDER_AHEAD:
+            yield ahead.popleft().result()
+    while ahead:
+        yield ahead.popleft().result()
+
+
 def _take(pieces: Iterator[bytes]) -> bytes:
     """Less than `WHOLE_BYTES` only at the end."""
     taken, size = [], 0
@@ -171,7 +188,7 @@ async def _streamed(data: bytes, pieces: Iterator[bytes]) -> AsyncIterator[bytes
 
 
 def _answer(asked: _Asked, chunks: Iterable[Chunk], log: Log | None = None) -> HttpResponseBase:
-    pieces = map(Chunk.events if asked.as_events else Chunk.ndjson, _limited(chunks, asked.limit))
+    pieces = _rendered(_limited(chunks, asked.limit), Chunk.events if asked.as_events else Chunk.ndjson)
     first, content_type = _take(pieces), EVENT_STREAM if asked.as_events else NDJSON
     response: HttpResponseBase
     if len(first) < WHOLE_BYTES:

@@ -118,7 +118,8 @@ class _Pass:
         if len(order) > (most := min(limit, ready + max(room, 1))):
             order = order[:most]
             self.horizon = tuple(keys[:, order[-1]].tolist())
-        table = table.take(order)
+        if len(order) < len(table) or (order[1:] < order[:-1]).any():
+            table = table.take(order)
         return table.slice(0, ready), [table.slice(ready)] if ready < len(order) else []
 
 

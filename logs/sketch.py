@@ -28,7 +28,7 @@ TERMS = ("instance", "version", "stream", "request_id", "trace_id", "event")
 # How many bits stand for a key. A long gram has one, as a search term usually has several such grams.
 SHORT_BITS, LONG_BITS, TERM_BITS = 2, 1, 6
 # This leaves about a third of a filter's bits set.
-BITS_PER_MARK = 2.5
+BITS_PER_MARK = 2.2
 PAGE_BYTES = 256
 # Each probe is one read in each block.
 MAX_TEXT_PROBES = 14

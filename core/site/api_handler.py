@@ -22,6 +22,8 @@ MAX_THREADS = 200
 
 
 class ApiHandler(ASGIHandler):
+    chunk_size = 2**20
+
     def __init__(self, other_requests: Any) -> None:
         self.load_middleware(is_async=False)
         self.other_requests = other_requests

@@ -1,15 +1,19 @@
 import gzip
+import uuid
 from datetime import timedelta
 
 import pyarrow as pa
 import pytest
 import time_machine
 from django.utils import timezone
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
 
 from core import applications
 from core.audit import SYSTEM
 from core.models import Plan
-from logs import bodies, catalog, ingest, query, signals
+from logs import bodies, catalog, compaction, ingest, query, signals
 from tests.conftest import key_client
 from tests.logs.lines import LOG, at, messages, ndjson, post, read, write
 
@@ -78,6 +82,7 @@ def test_a_clock_15_minutes_off_keeps_its_times(member):
         (b'{"attributes": 1}', "attributes"),
         (b'{"duration_ms": NaN}', ""),
         (b'{"a":' + b"[" * 100_000, "nested"),
+        (b'{"attributes":{"a":' + b"[" * 99 + b"]" * 99 + b"}}", "nested"),
     ],
     ids=lambda value: str(value)[:24],
 )
@@ -87,6 +92,43 @@ def test_a_bad_line_is_named_and_the_rest_are_kept(member, bad, named):
     assert answer["errors"][0]["line"] == 2
     assert named in answer["errors"][0]["message"]
     assert messages(member) == ["a", "b"]
+
+
+def test_a_nan_in_attributes_does_not_cost_the_line(member):
+    write(member, [{"message": "m", "loss": float("nan")}])
+    assert read(member)[0]["attributes"] == {"loss": "NaN"}
+
+
+JSON = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**63)
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+ANY_LINE = st.fixed_dictionaries(
+    {"ts": st.just(at(1)), "kind": st.just("request")},
+    optional={
+        **dict.fromkeys(("message", "path", "instance"), st.text()),
+        "duration_ms": st.floats(0, 1e15),
+        "bytes": st.integers(0, 2**63 - 1),
+        "truncated": st.booleans(),
+        "attributes": st.dictionaries(st.text(), JSON, min_size=1, max_size=2),
+        "wake": JSON,
+    },
+)
+
+
+@hypothesis_settings(max_examples=50)
+@given(lines=st.lists(ANY_LINE, min_size=1, max_size=4))
+def test_any_line_survives_a_batch_and_a_block(project, lines):
+    log = catalog.app_log(applications.ensure_app(project, uuid.uuid4().hex))
+    ingest.append_ndjson(log, ndjson(lines).encode())
+    assert [bare(line) for line in query.read(log)] == lines
+    compaction.compact(log.id)
+    assert [bare(line) for line in query.read(log)] == lines
 
 
 def test_blank_lines_count_in_line_numbers(member):

@@ -60,6 +60,20 @@ def test_a_private_key_on_one_line(separator):
     assert FILL[:64] not in masked(separator.join([BEGIN, *BODY]))
 
 
+def test_masked_json_is_still_json():
+    for value in (
+        {"a": "\npm_" + FILL[:36]},
+        {"SecretAccessKey": 10**45},
+        {"a": f"secret_access_key=\n{FILL}"},
+    ):
+        assert json.loads(masked(json.dumps(value))) == value
+
+
+def test_words_after_the_mention_of_a_key_are_not_masked(member, app):
+    write(member, [f"expected {BEGIN}", " " * 200_000 + "!", f"expected {BEGIN}", "done"])
+    assert MASK not in messages(member)
+
+
 def test_a_private_key_over_lines_and_writes(member, app):
     write(member, [BEGIN, BODY[0], {"message": "other", "instance": "b"}])
     write(member, [*BODY[1:], END, "after"])
