@@ -137,8 +137,8 @@ def _take_over(allocation: Allocation, session: Session) -> None:
     allocation.session, allocation.discovered = session, False
     allocation.save(update_fields=["session", "discovered"])
     if source != session:
-        # Waits for whoever is writing to the source, and keeps the next away: all its data must move.
-        Session.objects.select_for_update().filter(id=source.id).exists()
+        # Waits for whoever is writing to either, and keeps the next away: all the data must move.
+        list(Session.objects.select_for_update().filter(id__in=[source.id, session.id]).values("id"))
         allocation_moved.send(Allocation, allocation=allocation, source=source)
         if source.discovered and not source.allocations.exists():
             source.delete()

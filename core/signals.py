@@ -15,7 +15,7 @@ app_changed = Signal()
 instance_changed = Signal()
 # allocation: Allocation, previous_state: str | None (None when it is new)
 allocation_changed = Signal()
-# allocation: Allocation, source: Session. The source is deleted next, so its data must move now.
+# allocation: Allocation, source: Session. Both sessions are locked, and the source is deleted next.
 allocation_moved = Signal()
 # node: Node, name: str. Sent before its transaction: what is stored of the name's holders must be current.
 name_registering = Signal()

@@ -40,11 +40,7 @@ def hold(model: type[models.Model], ids: Iterable[UUID]) -> set[UUID]:
 
 
 def hand_over(model: Any, allocation: Allocation, source: Session) -> None:
-    """Moves the one row that `model` has for each session, if it tells of this allocation.
-
-    It first waits for any writer that holds either session, and keeps the next ones away.
-    """
-    list(Session.objects.select_for_update().filter(id__in=[source.id, allocation.session_id]).values("id"))
+    """Moves the one row that `model` has for each session, if it tells of this allocation."""
     moved = model.objects.filter(session=source, compute_id=allocation.id)
     if moved.exists():
         model.objects.filter(session=allocation.session).delete()
