@@ -84,8 +84,8 @@ def audit_read(operator: Actor, logs: Iterable[Log], wanted: LogFilter, *, follo
     """Commits one entry for each app or session. Nothing may be read if this raises."""
     since, until = (None if ns is None else times.to_datetime(ns) for ns in (wanted.since, wanted.until))
     with transaction.atomic(durable=True):
-        for owner in dict.fromkeys(log.owner for log in logs):
-            audit.record_log_read(operator, owner, since=since, until=until, follow=following)
+        owners = dict.fromkeys(log.owner for log in logs)
+        audit.record_log_read(operator, *owners, since=since, until=until, follow=following)
 
 
 def log_response(

@@ -234,7 +234,7 @@ def test_an_operators_read_is_audited_first(member, operator, project, session, 
     ]
     assert member.get(url).status_code == 401
 
-    monkeypatch.setattr(AuditEntry, "save", lambda *args, **kwargs: 1 / 0)
+    monkeypatch.setattr(AuditEntry.objects, "bulk_create", lambda *args, **kwargs: 1 / 0)
     for suffix in ("", "?follow=true&tail=5", "?download=true"):
         refused = operator.get(url + suffix)
         assert refused.status_code == 500 and b"Starting" not in refused.content
