@@ -23,8 +23,7 @@ class AgentView(ProjectView):
     def error_body(self, error: ApiError) -> Any:
         if error.status == 401:
             return {"error": "unauthorized", "message": f"Send a live project key as {TOKEN_HEADER}."}
-        body = {"error": error.code, "code": error.code, "message": error.message}
-        return body | {"param": error.param} if error.param else body
+        return error.flat()
 
 
 class Word(serializers.ChoiceField):

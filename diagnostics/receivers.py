@@ -1,9 +1,11 @@
+from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
 from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.signals import pre_delete
 from django.dispatch import receiver
+from django.utils import timezone
 
 from core import live, outbound, signals
 from core.models import Allocation, Key, Project, Session
@@ -12,6 +14,9 @@ from diagnostics.network import monitor
 from diagnostics.otlp import content, intake
 from diagnostics.usage import runs
 from telemetry.traces.signals import Batch, records_received, watch_agents
+
+# An ended, discovered session is kept this long for its runs. Then they stay, as those of no session.
+KEPT_FOR_RUNS = timedelta(days=90)
 
 watch_agents(content.MARKERS, content.strip, intake.check)
 
@@ -45,6 +50,7 @@ def keep_spending(instance: Session, origin: Any, **_: Any) -> None:
 
 @receiver(signals.sessions_expiring)
 def sessions_with_runs(sessions: QuerySet[Session], **_: Any) -> list[UUID]:
+    recent = sessions.filter(allocations__ended_at__gt=timezone.now() - KEPT_FOR_RUNS)
     return list(
-        sessions.filter(Exists(Run.objects.filter(session=OuterRef("pk")))).values_list("id", flat=True)
+        recent.filter(Exists(Run.objects.filter(session=OuterRef("pk")))).values_list("id", flat=True)
     )

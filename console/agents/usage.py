@@ -67,7 +67,7 @@ def _link(request: HttpRequest, **changes: Any) -> str:
 def usage_page(request: HttpRequest) -> HttpResponse:
     chosen, context = _chosen(request)
     stack = choice_of(request, "stack", STACKS, "model")
-    found = totals.breakdown(chosen, None)
+    found = totals.breakdown(chosen, None, max_sessions=MAX_ROWS)
     context |= {
         "total": found.total,
         "input_tokens": found.total.tokens - found.total.output_tokens,
@@ -133,7 +133,7 @@ def _charts(chosen: UsageFilter, span: TimeRange, stack: str) -> list[Chart]:
 
 
 def _tables(request: HttpRequest, found: Breakdown) -> list[dict[str, Any]]:
-    sessions = _session_names([id for (id,) in islice(found.by_session, MAX_ROWS)])
+    sessions = _session_names([id for (id,) in found.by_session])
     tables = []
     for name in ("model", "agent", "user", "session"):
         grouping = GROUPINGS[name]
@@ -148,7 +148,8 @@ def _tables(request: HttpRequest, found: Breakdown) -> list[dict[str, Any]]:
             }
             for key, sums in islice(groups.items(), MAX_ROWS)
         ]
-        tables.append({"name": name, "rows": rows, "more": len(groups) - len(rows)})
+        more = found.more_sessions if name == "session" else len(groups) - len(rows)
+        tables.append({"name": name, "rows": rows, "more": more})
     return tables
 
 

@@ -115,7 +115,7 @@ def budget(rule: Rule) -> Iterator[Finding]:
     today = timezone.now().date()
     first, when = (today, "today") if rule.period == "day" else (today.replace(day=1), "this month")
     projects = [rule.project] if rule.project else list(Project.objects.all())
-    costs = project_costs(projects, first, today)
+    costs = project_costs(rule.project, first, today)
     for project in projects:
         if (spent := costs[project.id].total_usd or 0) > (rule.threshold or 0):
             over = f"${spent:,.2f} {when}, over its budget of ${rule.threshold:,.2f}"

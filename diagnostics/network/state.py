@@ -42,6 +42,7 @@ class Provider(Struct, kw_only=True):
 
     heard_at: datetime
     happened_at: datetime
+    host: str = ""
     # The reason of its failure; None while it answers.
     failure: str | None = None
     subcategory: str | None = None
@@ -77,11 +78,9 @@ class State(Struct, kw_only=True):
 
     def observe(self, seen: Observation, now: datetime) -> None:
         self._age(now)
-        known = self.providers.get(seen.provider)
-        # Telemetry comes late and is sent again, and must not undo what happened after it.
-        if seen.at and known and seen.at <= known.happened_at:
+        if self._is_old_news(seen):
             return
-        news = Provider(heard_at=now, happened_at=min(seen.at or now, now))
+        news = Provider(heard_at=now, happened_at=min(seen.at or now, now), host=seen.host)
         if seen.outcome == "ok":
             self._got_through()
             self._remember(seen.provider, news)
@@ -118,6 +117,14 @@ class State(Struct, kw_only=True):
     def forget(self, reason: str, now: datetime) -> None:
         self.providers, self.unresolved = {}, None
         self._become(Health("unknown", reason), now)
+
+    def _is_old_news(self, seen: Observation) -> bool:
+        """Telemetry comes late and is sent again, and must not undo what happened after it."""
+        known = self.providers.get(seen.provider)
+        if not (seen.at and known):
+            return False
+        # Requests that are made side by side also fail in the same millisecond.
+        return seen.at < known.happened_at or (seen.at, seen.host) == (known.happened_at, known.host)
 
     def _age(self, now: datetime) -> None:
         self.heard_at = now

@@ -31,7 +31,7 @@ LIBRARY_CONTENT = re.compile(
         | ai\.toolCall\.(?:args|input|result|output)
         | gcp\.vertex\.agent\.(?:llm_request|llm_response|tool_call_args|tool_response|data)
         | pydantic_ai\.all_messages | all_messages_events | final_result | tool_arguments
-        | tool_response | events
+        | tool_response | events | message\.(?:content|tool_calls) | tool_calls
     )(?:\.|$)""",
     re.VERBOSE,
 )

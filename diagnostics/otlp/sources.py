@@ -9,7 +9,7 @@ GEN_AI = "gen_ai."
 # one of these attributes.
 CLAUDE_CODE_SHAPES = {
     "api_request": {"input_tokens", "output_tokens", "cost_usd"},
-    "api_error": {"model"},
+    "api_error": {"model", "prompt.id"},
     "api_request_body": {"body", "body_ref"},
     "api_response_body": {"body", "body_ref"},
     "assistant_response": {"response", "response_length"},

@@ -1,6 +1,5 @@
 """Compute and token cost, by session and by project, over whole UTC days."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,15 +7,19 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 from uuid import UUID
 
+from django.db import connection
 from django.db.models import QuerySet, Sum
 from django.utils import timezone
 
 from core.errors import Invalid
 from core.models import Project, Session
-from diagnostics.reports.models import ComputeDay
+from diagnostics.models import SessionUsage
+from diagnostics.reports.models import ComputeDay, Price
 from diagnostics.reports.prices import HOUR, PriceList
+from diagnostics.times import EARLIEST, LATEST
 from diagnostics.usage import totals
-from diagnostics.usage.totals import Sums, UsageFilter
+from diagnostics.usage.rollups import MEASURES
+from diagnostics.usage.totals import TOKENS, Sums, UsageFilter
 
 DEFAULT_DAYS = 30
 
@@ -66,17 +69,17 @@ class Cost:
 
 def session_cost(session: Session) -> Cost:
     """Over its whole life, with the tokens of child runs."""
-    cost = _compute_by("session_id", ComputeDay.objects.filter(session_id=session.id))[session.id]
-    cost.add_tokens(totals.total(UsageFilter(project_id=session.project_id, session_id=session.id)))
-    return cost
+    return _session_costs([session.id], EARLIEST.date(), LATEST.date(), session.project)[session.id]
 
 
-def project_costs(projects: Iterable[Project], first: date, last: date) -> dict[UUID, Cost]:
-    """Both days are included. So are deleted sessions, and tokens that were used outside any session."""
-    ids = [project.id for project in projects]
-    costs = _compute_by("project_id", _days(ids, first, last))
-    for id in ids:
-        costs[id].add_tokens(totals.total(_usage(id, first, last)))
+def project_costs(project: Project | None, first: date, last: date) -> defaultdict[UUID, Cost]:
+    """For one project, or all. Both days count, as do deleted sessions and tokens of no session."""
+    days = ComputeDay.objects.filter(day__range=(first, last))
+    costs = _compute_by("project_id", days.filter(project=project) if project else days)
+    since, until = _midnight(first), _midnight(last + timedelta(days=1))
+    chosen = UsageFilter(project_id=project.id if project else None, since=since, until=until)
+    for id, sums in totals.by_project(chosen).items():
+        costs[id].add_tokens(sums)
     return costs
 
 
@@ -85,18 +88,13 @@ def cost_report(
 ) -> dict[str, Any]:
     """For one project, or all. It lists the `limit` costliest sessions, or with no prices the longest."""
     last = last or timezone.now().date()
-    first = first or max(last - timedelta(days=DEFAULT_DAYS - 1), date(1970, 1, 1))
+    first = first or max(last - timedelta(days=DEFAULT_DAYS - 1), EARLIEST.date())
     if first > last:
         raise Invalid("`since` is after `until`.", param="since")
     projects = [project] if project else list(Project.objects.all())
-    by_project = project_costs(projects, first, last)
-    by_session = _compute_by("session_id", _days(list(by_project), first, last))
-    for id in [id for id, cost in by_project.items() if cost.tokens or cost.token_usd]:
-        for (session_id,), sums in totals.by_session(_usage(id, first, last)).items():
-            if session_id:
-                by_session[session_id].add_tokens(sums)
-
-    top = heapq.nlargest(limit, by_session, key=lambda id: _rank(by_session[id]))
+    by_project = project_costs(project, first, last)
+    top, count = _costliest_sessions(projects, first, last, limit)
+    by_session = _session_costs(top, first, last, project)
     known = Session.objects.only("name", "project_id").in_bulk(top)
     return {
         "since": first,
@@ -115,17 +113,57 @@ def cost_report(
             }
             for id in top
         ],
-        "session_count": len(by_session),
+        "session_count": count,
     }
 
 
-def _days(project_ids: list[UUID], first: date, last: date) -> QuerySet[ComputeDay]:
-    return ComputeDay.objects.filter(project_id__in=project_ids, day__range=(first, last))
+def _costliest_sessions(
+    projects: list[Project], first: date, last: date, limit: int
+) -> tuple[list[UUID], int]:
+    """Also counts them all. The database ranks them by `_rank`'s rule, so that only the top are loaded."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"""SELECT session_id, count(*) OVER () FROM (
+                SELECT session_id, seconds, 0 AS tokens, (seconds * usd_per_hour::float
+                    + core_seconds * usd_per_core_hour::float + gib_seconds * usd_per_gib_hour::float
+                ) / {HOUR} AS usd
+                FROM reports_computeday day LEFT JOIN reports_price price ON price.provider_type = CASE
+                    WHEN day.provider_type IN (SELECT provider_type FROM reports_price)
+                    THEN day.provider_type ELSE %(default)s END
+                WHERE project_id = ANY(%(projects)s) AND day BETWEEN %(first)s AND %(last)s
+                UNION ALL
+                SELECT session_id, 0, {TOKENS}, cost_usd + estimated_usd FROM diagnostics_sessionusage
+                WHERE project_id = ANY(%(projects)s) AND at BETWEEN %(since)s AND %(until)s
+                    AND session_id IS NOT NULL AND queries > 0
+            ) parts GROUP BY session_id
+            ORDER BY coalesce(sum(usd), 0) DESC, sum(seconds) DESC, sum(tokens) DESC, session_id
+            LIMIT %(limit)s""",
+            {
+                "projects": [project.id for project in projects],
+                "default": Price.DEFAULT,
+                "first": first,
+                "last": last,
+                "since": _midnight(first),
+                "until": _midnight(last),
+                "limit": limit,
+            },
+        )
+        rows = cursor.fetchall()
+    return [id for id, _ in rows], rows[0][1] if rows else 0
 
 
-def _usage(project_id: UUID, first: date, last: date) -> UsageFilter:
-    since, until = datetime.combine(first, time(), UTC), datetime.combine(last, time(), UTC)
-    return UsageFilter(project_id=project_id, since=since, until=until + timedelta(days=1))
+def _session_costs(ids: list[UUID], first: date, last: date, project: Project | None) -> dict[UUID, Cost]:
+    # A deleted session's id may since have been taken in another project.
+    theirs = {"session_id__in": ids, **({"project": project} if project else {})}
+    costs = _compute_by("session_id", ComputeDay.objects.filter(day__range=(first, last), **theirs))
+    used = SessionUsage.objects.filter(at__range=(_midnight(first), _midnight(last)), **theirs)
+    for id, *sums in used.values_list("session_id").annotate(*map(Sum, MEASURES)):
+        costs[id].add_tokens(Sums(*sums))
+    return costs
+
+
+def _midnight(day: date) -> datetime:
+    return datetime.combine(day, time(), UTC)
 
 
 def _compute_by(owner: str, days: QuerySet[ComputeDay]) -> defaultdict[UUID, Cost]:

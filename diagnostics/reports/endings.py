@@ -89,7 +89,9 @@ def _judged(compute: Compute, facts: Evidence) -> End:
         said.append("No OOM kill was reported at that time, and exit code 137 alone does not prove one.")
     if facts.exit_code is not None and not facts.end_witnessed:
         said.append("No node was watching when it ended, so a request to stop it would have gone unseen.")
-    at = on_core_clock(compute, facts.finished_at) or compute.ended_at or _noticed(compute, facts)
+    # Docker can stamp a brief container's start after its end.
+    finished = facts.finished_at and max(facts.finished_at, facts.started_at or 0)
+    at = on_core_clock(compute, finished) or compute.ended_at or _noticed(compute, facts)
     return End(cause, facts.exit_code, at, number, said)
 
 

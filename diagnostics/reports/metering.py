@@ -182,7 +182,8 @@ def _agent_work() -> dict[UUID, list[Span]]:
     newest = [model.objects.aggregate(id=Max("id"))["id"] or 0 for model in (Receipt, ToolCall)]
     if newest == [mark.receipt_id, mark.tool_call_id]:
         return {}
-    recent = {"run__session__isnull": False, "at__gte": timezone.now() - LATEST_REPORT}
+    now = timezone.now()
+    recent = {"run__session__isnull": False, "at__gte": now - LATEST_REPORT}
     receipts = Receipt.objects.filter(id__gt=mark.receipt_id, id__lte=newest[0], **recent)
     tool_calls = ToolCall.objects.filter(id__gt=mark.tool_call_id, id__lte=newest[1], **recent)
     mark.receipt_id, mark.tool_call_id = newest
@@ -197,5 +198,7 @@ def _agent_work() -> dict[UUID, list[Span]]:
         "run__session_id", "at", "duration_ms"
     ).iterator():
         lasted = timedelta(milliseconds=min(duration_ms or 0, LATEST_REPORT.total_seconds() * 1000))
-        worked[session_id].append((at - lead, at + lasted))
+        # Claude Code and Codex stamp a call with its end. Whichever the stamp is, the call is over by now.
+        began = min(at, now - lasted)
+        worked[session_id].append((began - lead, began + lasted))
     return worked

@@ -44,7 +44,18 @@ def _count() -> serializers.IntegerField:
     return serializers.IntegerField(min_value=0, max_value=MAX_TOKENS, **OPTIONAL)
 
 
-class ReceiptUsageSerializer(serializers.Serializer):
+class Reported(serializers.Serializer):
+    """Ignores a sender's own fields, but not one of ours spelt another way: its value would be lost."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        for given in data.keys() - self.fields.keys() if isinstance(data, dict) else ():
+            for name in self.fields.keys() - data.keys():
+                if name.lower() == given.lower().replace("_", ""):
+                    raise serializers.ValidationError({given: [f"Write it as {name}."]})
+        return super().to_internal_value(data)
+
+
+class ReceiptUsageSerializer(Reported):
     inputTokens = _count()
     outputTokens = _count()
     cacheReadTokens = _count()
@@ -52,7 +63,7 @@ class ReceiptUsageSerializer(serializers.Serializer):
     costUsd = Amount(MAX_COST_USD)
 
 
-class ToolCallSerializer(serializers.Serializer):
+class ToolCallSerializer(Reported):
     id = serializers.CharField(max_length=MAX_ID, trim_whitespace=False)
     timestamp = Moment(**OPTIONAL, help_text="By default, the receipt's time.")
     toolName = serializers.CharField(max_length=MAX_ID)
@@ -60,7 +71,7 @@ class ToolCallSerializer(serializers.Serializer):
     durationMs = Amount(MAX_DURATION_MS)
 
 
-class ReceiptSerializer(serializers.Serializer):
+class ReceiptSerializer(Reported):
     id = serializers.CharField(max_length=MAX_ID, trim_whitespace=False)
     at = Moment()
     provider = serializers.CharField(max_length=MAX_PROVIDER)
@@ -70,7 +81,7 @@ class ReceiptSerializer(serializers.Serializer):
     toolCalls = serializers.ListSerializer(child=ToolCallSerializer(), max_length=MAX_ITEMS, **OPTIONAL)
 
 
-class RunSerializer(serializers.Serializer):
+class RunSerializer(Reported):
     id = serializers.CharField(max_length=MAX_ID, trim_whitespace=False)
     agentId = serializers.CharField(max_length=MAX_AGENT)
     startedAt = Moment()

@@ -16,6 +16,8 @@ from diagnostics.times import EARLIEST, LATEST
 from diagnostics.usage.rollups import MEASURES, RECEIPTS, bucket_sql
 
 Tables = Sequence[type[Rollup]]
+SUMS = ", ".join(f"sum({name})" + ("" if name.endswith("_usd") else "::bigint") for name in MEASURES)
+TOKENS = "input_tokens + output_tokens + cache_read_tokens + cache_write_tokens"
 
 
 class Sums(NamedTuple):
@@ -75,6 +77,8 @@ class Breakdown:
     by_agent: Groups
     by_user: Groups
     by_session: Groups
+    # How many more groups `by_session` would have without its limit.
+    more_sessions: int = 0
 
 
 def summary(chosen: UsageFilter, zone: tzinfo) -> Breakdown:
@@ -92,13 +96,13 @@ def summary(chosen: UsageFilter, zone: tzinfo) -> Breakdown:
     )
 
 
-def breakdown(chosen: UsageFilter, zone: tzinfo | None) -> Breakdown:
+def breakdown(chosen: UsageFilter, zone: tzinfo | None, *, max_sessions: int | None = None) -> Breakdown:
     """By the calendar days of `zone`, if one is given."""
     tables: Tables = [DayUsage, QuarterUsage] if str(zone) == "UTC" else [QuarterUsage]
     with _one_snapshot():
         moments = group(chosen, tables, [bucket_sql("at", tables[0])])[0] if zone else {}
         (users,) = group(chosen, [DayUsage, QuarterUsage], ["provider", "model", "agent_id", "user_id"])
-        sessions = by_session(chosen)
+        sessions, count = _by_session(chosen, max_sessions)
     return Breakdown(
         total=add(list(users.values())),
         by_date=_by_date(moments, zone or UTC),
@@ -106,24 +110,37 @@ def breakdown(chosen: UsageFilter, zone: tzinfo | None) -> Breakdown:
         by_agent=_regroup(users, 2),
         by_user=_regroup(users, 3),
         by_session=sessions,
+        more_sessions=count - len(sessions),
     )
 
 
-def by_session(chosen: UsageFilter) -> Groups:
-    """Child runs included. Usage outside any session is under `(None,)`."""
-    return _costliest_first(group(chosen, [SessionUsage], ["session_id"])[0])
+def _by_session(chosen: UsageFilter, limit: int | None) -> tuple[Groups, int]:
+    """The costliest, with child runs, and how many there are. Usage in no session is under `(None,)`."""
+    parts, values = _parts(chosen, [SessionUsage], ["session_id"])
+    if not parts:
+        return {}, 0
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"""SELECT k0, {SUMS}, count(*) OVER () FROM ({parts}) parts GROUP BY k0 HAVING sum(queries) > 0
+            ORDER BY sum(cost_usd) + sum(estimated_usd) DESC, sum({TOKENS}) DESC, k0 LIMIT %s""",
+            [*values, limit],
+        )
+        rows = cursor.fetchall()
+    return {row[:1]: Sums(*row[1:-1]) for row in rows}, rows[0][-1] if rows else 0
 
 
 def over_time(chosen: UsageFilter, edges: Sequence[datetime], column: str) -> Groups:
     """By the latest edge at or before each receipt, and by a column. Edges must be on quarter hours."""
     array = ",".join(edge.isoformat() for edge in edges)
-    (found,) = group(chosen, [QuarterUsage], [f"width_bucket(at, '{{{array}}}'::timestamptz[])", column])
+    whole_days = not any((edge - EARLIEST) % DayUsage.WIDTH for edge in edges)
+    tables: Tables = [DayUsage, QuarterUsage] if whole_days else [QuarterUsage]
+    (found,) = group(chosen, tables, [f"width_bucket(at, '{{{array}}}'::timestamptz[])", column])
     return {(edges[number - 1], value): sums for (number, value), sums in found.items()}
 
 
-def total(chosen: UsageFilter) -> Sums:
-    tables: Tables = [SessionUsage] if chosen.session_id else [DayUsage, QuarterUsage]
-    return add(list(group(chosen, tables, ["project_id"])[0].values()))
+def by_project(chosen: UsageFilter) -> dict[UUID, Sums]:
+    (found,) = group(chosen, [DayUsage, QuarterUsage], ["project_id"])
+    return {id: sums for (id,), sums in found.items()}
 
 
 def add(parts: list[Sums]) -> Sums:
@@ -149,12 +166,11 @@ def cover(
     yield from cover(last, until, finer)
 
 
-def group(chosen: UsageFilter, tables: Tables, *groupings: list[str]) -> list[Groups]:
-    """Sums for each list of SQL expressions, all in one pass."""
+def _parts(chosen: UsageFilter, tables: Tables, keys: list[str]) -> tuple[str, list[Any]]:
+    """SQL for the rows to sum, whose keys are `k0`, `k1`…, and its values. Empty for an empty range."""
     names = ("project_id", "user_id", "agent_id", "provider", "model", "session_id")
     equal = {name: value for name in names if (value := getattr(chosen, name)) is not None}
     tables = [table for table in tables if equal.keys() <= set(table.KEY)]
-    keys = [expression for grouping in groupings for expression in grouping]
     columns = ", ".join([*(f"{key} AS k{number}" for number, key in enumerate(keys)), *MEASURES])
     where = " AND ".join(
         [*(f"{name} = %s" for name in equal), f"{chosen.clock} >= %s", f"{chosen.clock} < %s"]
@@ -166,19 +182,24 @@ def group(chosen: UsageFilter, tables: Tables, *groupings: list[str]) -> list[Gr
     for table, since, until in cover(chosen.since, chosen.until, tables):
         selects.append(f"SELECT {columns} FROM {table._meta.db_table if table else RECEIPTS} WHERE {where}")
         values += [*equal.values(), since, until]
+    return " UNION ALL ".join(selects), values
+
+
+def group(chosen: UsageFilter, tables: Tables, *groupings: list[str]) -> list[Groups]:
+    """Sums for each list of SQL expressions, all in one pass."""
+    keys = [expression for grouping in groupings for expression in grouping]
+    parts, values = _parts(chosen, tables, keys)
     found: list[Groups] = [{} for _ in groupings]
-    if not selects:
+    if not parts:
         return found
 
     positions = [[keys.index(key) for key in grouping] for grouping in groupings]
     sets = ", ".join(f"({', '.join(f'k{number}' for number in numbers)})" for numbers in positions)
     which = " ".join(f"WHEN grouping(k{numbers[0]}) = 0 THEN {at}" for at, numbers in enumerate(positions))
-    sums = ", ".join(f"sum({name})" + ("" if name.endswith("_usd") else "::bigint") for name in MEASURES)
     with connection.cursor() as cursor:
         cursor.execute(
-            f"""SELECT {", ".join(f"k{number}" for number in range(len(keys)))}, {sums}, CASE {which} END
-            FROM ({" UNION ALL ".join(selects)}) parts
-            GROUP BY GROUPING SETS ({sets}) HAVING sum(queries) > 0""",
+            f"""SELECT {", ".join(f"k{number}" for number in range(len(keys)))}, {SUMS}, CASE {which} END
+            FROM ({parts}) parts GROUP BY GROUPING SETS ({sets}) HAVING sum(queries) > 0""",
             values,
         )
         for row in cursor.fetchall():

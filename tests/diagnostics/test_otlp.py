@@ -139,6 +139,7 @@ def test_content_is_stored_only_if_the_app_opts_in(member, project, keep):
     spans = [
         span(1, 0, gen_ai("chat", 3) | {f"gen_ai.{name}": CANARY for name in names}),
         span(2, 1, tool, events={"gen_ai.tool.message": {"content": CANARY}}),
+        span(6, 1, gen_ai("chat"), events={"gen_ai.choice": {"message.content": CANARY}}),
         span(3, 1, {"user_prompt": CANARY}, name="claude_code.interaction"),
         span(
             4,
@@ -204,3 +205,10 @@ def test_a_failure_sent_again_does_not_undo_the_recovery(member):
     for record in (failure, claude("api_request", input_tokens=1), failure):
         send(member, record)
     assert (health(member)["status"], health(member)["seq"]) == ("online", 2)
+
+
+def test_two_hosts_that_fail_at_one_instant_are_two_failures(member):
+    first, second = (claude("api_error", error=f"getaddrinfo ENOTFOUND {name}.test") for name in "ab")
+    for _ in range(2):
+        send(member, first, second | {"timeUnixNano": first["timeUnixNano"]})
+        assert (health(member)["reason"], health(member)["seq"]) == ("multi_host_dns", 2)

@@ -1,16 +1,18 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from django.db import connection
+from django.utils import timezone
 
-from core import projects, sessions
+from core import discovery, projects, sessions
 from core.audit import SYSTEM
 from core.models import Allocation, Session
-from core.signals import sessions_expiring
 from diagnostics.models import DayUsage, Receipt, Run
 from tests.conftest import client_with, key_client
 from tests.diagnostics.reports import receipt, recent, report, run, summary, tokens, usage
+from tests.insights.sightings import sight
 
 
 def call(id="c1", **fields):
@@ -126,8 +128,6 @@ def test_runs_move_with_a_registered_container(member, outsider, project, node, 
 def test_spending_outlives_its_session_but_not_its_project(member, project, session):
     idle = sessions.create_session(project)
     report(member, "run-1", receipt(toolCalls=[call()]), sessionId=str(session.id))
-    held = {id for _, ids in sessions_expiring.send(Session, sessions=Session.objects.all()) for id in ids}
-    assert session.id in held and idle.id not in held
     sessions.delete_session(session, actor=SYSTEM)
     assert [
         (row["sessionId"], row["inputTokens"]) for row in member.get("/v1/usage").json()["bySession"]
@@ -166,3 +166,23 @@ def test_recent_calls_limit(member):
     assert [len(recent(member, **query)) for query in ({}, {"limit": 2}, {"limit": 2**53 - 1})] == [30, 2, 40]
     for bad in ("", "0", "-1", "1.5", "1e2", "2x", "+2", "%202", "2%0A", "２", str(2**53), "1&limit=1"):
         assert member.get(f"/api/runs/recent-calls?limit={bad}").status_code == 400, bad
+
+
+def test_runs_keep_an_ended_discovered_session_for_90_days(member, project, node):
+    for name, days in [("recent", 89), ("old", 91), ("without runs", 89)]:
+        ended_at = timezone.now() - timedelta(days=days)
+        box = sight(node, name)
+        Allocation.objects.filter(id=box.id).update(state="released", ended_at=ended_at)
+        Session.objects.filter(id=box.session_id).update(created_at=ended_at)
+        if name != "without runs":
+            report(member, name, receipt(), sessionId=str(box.session_id))
+    discovery.expire_sessions()
+    assert [session.name for session in Session.objects.all()] == ["recent"]
+    assert summary(member)["total"]["queryCount"] == 2
+
+
+def test_a_field_spelt_another_way_is_refused_and_a_senders_own_is_ignored(member):
+    answer = member.post("/api/runs", run("run-1", receipt(usage={"input_tokens": 7})))
+    assert (answer.status_code, answer.json()["param"]) == (400, "receipts.0.usage.input_tokens")
+    assert member.post("/api/runs", run(session_id="x")).json()["param"] == "session_id"
+    report(member, "run-1", receipt(usage=usage() | {"totalTokens": 15, "input_tokens": 10}))

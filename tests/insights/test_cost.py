@@ -105,6 +105,30 @@ def test_tokens_and_tool_calls_are_not_idle_even_when_reported_afterwards(fleet,
     assert seconds(operator, box.session) == [360, 190, 0]
 
 
+def test_a_tool_call_that_is_stamped_with_its_end_is_not_idle(fleet, operator, member, box):
+    run(fleet, box, [0] * 11)
+    work(member, box.session, "slow-tool", 300, duration_ms=200_000)
+    run(fleet, box, [0], start=330)
+    assert seconds(operator, box.session) == [330, 100, 0]
+
+
+def test_the_costliest_sessions_are_ranked_by_compute_and_tokens(fleet, operator, member, node, priced):
+    long, talkative, brief = (sight(node, name) for name in ("long", "talkative", "brief"))
+    operator.put("/core/v1/prices/default", {"usd_per_hour": 10_000})
+    for second, running in [(0, [long, talkative, brief]), (30, [long, talkative, brief]), (60, [long])]:
+        fleet.at(second)
+        for box in (long, talkative, brief):
+            fleet.results[box.native_id] = "sample_unavailable"
+        for box in running:
+            fleet.report(box, cpu_seconds=0, **SIZE)
+        fleet.sample(second)
+    spent = receipt(at=stamp(0), usage=usage(cost=0.2))
+    report(member, "run", spent, sessionId=str(talkative.session_id))
+    found = operator.get("/core/v1/cost?limit=2").json()
+    listed = [(row["name"], row["cost"]["total_usd"]) for row in found["sessions"]]
+    assert (listed, found["session_count"]) == ([("long", "0.6"), ("talkative", "0.5")], 3)
+
+
 def test_a_run_between_two_sweeps_and_the_last_stretch_are_counted_once(fleet, operator, project, node, box):
     run(fleet, box, [0, 30])
     fleet.at(50)

@@ -4,6 +4,7 @@ import json
 import uuid
 
 from tests.support.needs import eventually
+from tests.support.receiver import Receiver
 
 HOG = "tail /dev/zero"
 LIMITED = {"mem_limit": "32m", "memswap_limit": "32m"}
@@ -63,3 +64,27 @@ def test_an_instances_stop_line_says_why(stack, containers):
     line = json.loads(eventually(stop_line))
     assert (line["cause"], line["exit_code"], line["memory_limit_bytes"]) == ("oom_killed", 137, 32 * 2**20)
     assert line["peak_memory_ratio"] > 0.9 and line["evidence"]
+
+
+def test_an_alert_reaches_each_webhook_once_as_it_fires_and_resolves(stack):
+    member = stack.member()
+    with Receiver() as receiver:
+        for format in ("json", "slack"):
+            hook = {"url": f"{receiver.url}/{format}", "format": format, "events": ["alert.*"]}
+            member.post("/v1/webhooks", json=hook).raise_for_status()
+        member.post("/v1/apps", json={"name": "api"})
+        rule = member.post("/v1/alert-rules", json={"kind": "log_match", "contains": "<panic>"}).json()
+        member.post("/v1/apps/api/logs", json={"message": "<panic> private"}).raise_for_status()
+        eventually(lambda: len(receiver.calls) >= 2)
+        member.delete(f"/v1/alert-rules/{rule['id']}")
+        eventually(lambda: len(receiver.calls) >= 4)
+
+    plain, slack = (
+        [json.loads(call.body) for call in receiver.calls if call.path == path]
+        for path in ("/json", "/slack")
+    )
+    [alert] = member.get("/v1/alerts").json()["data"]
+    told = [(event["type"], event["data"]["id"]) for event in plain]
+    assert told == [("alert.fired", alert["id"]), ("alert.resolved", alert["id"])]
+    assert ["Resolved" in post["text"] for post in slack] == [False, True]
+    assert "&lt;panic&gt;" in slack[0]["text"] and "private" not in json.dumps(plain + slack)

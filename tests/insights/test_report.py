@@ -127,3 +127,10 @@ def test_only_its_project_and_the_operator_can_read(reader, outsider, session, r
     assert reader.get(f"/v1/sandboxes/{session.id}/{route}").status_code == 200
     assert outsider.get(f"/v1/sandboxes/{session.id}/{route}").status_code == 404
     assert reader.get(path_of(session, route)).status_code == 401
+
+
+def test_an_end_is_never_before_its_start(fleet, operator, project, node):
+    fleet.at(60)
+    box = sight(node, started=10, finished=9, exit_code=0)
+    found = report_of(operator, box.session)
+    assert found["end"]["at"] == found["started_at"] == stamp(10)
