@@ -18,6 +18,10 @@ class Status(models.TextChoices):
     ERROR = "error"
 
 
+# These are rare, so a list of them needs an index of its own.
+_TROUBLED = models.Q(status__in=["warning", "error"])
+
+
 class AgentConfig(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, db_index=False, related_name="agent_configs")
     agent_id = models.CharField(max_length=MAX_AGENT)
@@ -79,7 +83,10 @@ class Receipt(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "external_id"], name="one_receipt")]
-        indexes = [models.Index(fields=["project", "at"], name="receipt_time")]
+        indexes = [
+            models.Index(fields=["project", "at"], name="receipt_time"),
+            models.Index(fields=["status"], condition=_TROUBLED, name="receipt_trouble"),
+        ]
 
 
 class ToolCall(models.Model):
@@ -102,6 +109,7 @@ class ToolCall(models.Model):
             models.Index(fields=["project", "user_id", "at", "id"], name="tool_call_user_time"),
             models.Index(fields=["project", "at", "id"], name="tool_call_project_time"),
             models.Index(fields=["at", "id"], name="tool_call_time"),
+            models.Index(fields=["status", "at", "id"], condition=_TROUBLED, name="tool_call_trouble"),
         ]
 
 
@@ -126,9 +134,6 @@ class Rollup(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, db_index=False, related_name="+")
     at = models.DateTimeField()
     user_id = models.CharField(max_length=200)
-    agent_id = models.CharField(max_length=MAX_AGENT)
-    provider = models.CharField(max_length=MAX_PROVIDER)
-    model = models.CharField(max_length=MAX_MODEL)
 
     input_tokens = models.BigIntegerField()
     output_tokens = models.BigIntegerField()
@@ -147,7 +152,16 @@ class Rollup(models.Model):
 _KEY = ["project_id", "at", "user_id", "agent_id", "provider", "model"]
 
 
-class RunRollup(Rollup):
+class ModelRollup(Rollup):
+    agent_id = models.CharField(max_length=MAX_AGENT)
+    provider = models.CharField(max_length=MAX_PROVIDER)
+    model = models.CharField(max_length=MAX_MODEL)
+
+    class Meta:
+        abstract = True
+
+
+class RunRollup(ModelRollup):
     """Also bucketed by when the run started, which is what the summary's `since` goes by."""
 
     KEY = [*_KEY, "started_at"]
@@ -169,7 +183,7 @@ class QuarterUsage(RunRollup):
     WIDTH = timedelta(minutes=15)
 
 
-class SessionUsage(Rollup):
+class SessionUsage(ModelRollup):
     WIDTH = timedelta(days=1)
     KEY = [*_KEY, "session_id", "root"]
 
@@ -180,6 +194,24 @@ class SessionUsage(Rollup):
         constraints = [
             models.UniqueConstraint(
                 fields=[*_KEY, "session_id", "root"], name="one_sessionusage", nulls_distinct=False
+            )
+        ]
+
+
+class SessionDay(Rollup):
+    """`SessionUsage` summed over agents and models, for ranking many sessions."""
+
+    WIDTH = timedelta(days=1)
+    KEY = ["project_id", "at", "user_id", "session_id"]
+
+    session = models.ForeignKey(Session, models.CASCADE, null=True, related_name="+")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project_id", "at", "user_id", "session_id"],
+                name="one_sessionday",
+                nulls_distinct=False,
             )
         ]
 

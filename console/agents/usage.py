@@ -8,7 +8,6 @@ from typing import Any
 from urllib.parse import urlencode
 from uuid import UUID
 
-from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -37,6 +36,8 @@ FILTERS = {
 MAX_SERIES = 6
 MAX_ROWS = 10
 MAX_CALLS = 200
+# Longer charts show UTC days, which are stored ready summed.
+LOCAL_DAYS_SECONDS = 31 * 86400
 
 
 def _chosen(request: HttpRequest) -> tuple[UsageFilter, dict[str, Any]]:
@@ -86,8 +87,9 @@ def download(request: HttpRequest) -> HttpResponse:
 
 
 def _edges(span: TimeRange) -> tuple[list[datetime], timedelta]:
-    """The starts of the reader's own days, or of hours or quarters in a short range."""
-    start = timezone.localtime(span.since).replace(minute=0, second=0, microsecond=0)
+    """The starts of days, or of hours or quarters in a short range."""
+    zone = UTC if span.seconds > LOCAL_DAYS_SECONDS else None
+    start = timezone.localtime(span.since, zone).replace(minute=0, second=0, microsecond=0)
     if span.seconds > 3 * 86400:
         # Days are added on the wall clock, and hours in UTC, so both are right when the clocks change.
         start, step = start.replace(hour=0), timedelta(days=1)
@@ -122,6 +124,7 @@ def _charts(chosen: UsageFilter, span: TimeRange, stack: str) -> list[Chart]:
             end=next(edge for edge in edges if edge >= span.until).timestamp(),
             step=step.total_seconds(),
             series=[*series, Series("Others", values[None], "bars", "grey")],
+            utc=span.seconds > LOCAL_DAYS_SECONDS,
         )
 
     charts = [chart("Tokens", "count", lambda sums: sums.tokens)]
@@ -171,9 +174,9 @@ def calls_page(request: HttpRequest) -> HttpResponse:
     matching = ToolCall.objects.filter(
         at__gte=chosen.since, at__lt=chosen.until, **{name: value for name, value in equal.items() if value}
     )
-    if status:
-        matching = matching.filter(Q(status=status) | Q(status="", receipt__status=status))
-    latest = calls.latest(matching, MAX_CALLS)
+    latest = (
+        calls.latest_with_status(matching, status, MAX_CALLS) if status else calls.latest(matching, MAX_CALLS)
+    )
     sessions = _session_names([call.session_id for call in latest])
     context |= {
         # A call has no model.

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from core.errors import Invalid
 from core.models import Project, Session
-from diagnostics.models import SessionUsage
+from diagnostics.models import SessionDay
 from diagnostics.reports.models import ComputeDay, Price
 from diagnostics.reports.prices import HOUR, PriceList
 from diagnostics.times import EARLIEST, LATEST
@@ -132,7 +132,7 @@ def _costliest_sessions(
                     THEN day.provider_type ELSE %(default)s END
                 WHERE project_id = ANY(%(projects)s) AND day BETWEEN %(first)s AND %(last)s
                 UNION ALL
-                SELECT session_id, 0, {TOKENS}, cost_usd + estimated_usd FROM diagnostics_sessionusage
+                SELECT session_id, 0, {TOKENS}, cost_usd + estimated_usd FROM diagnostics_sessionday
                 WHERE project_id = ANY(%(projects)s) AND at BETWEEN %(since)s AND %(until)s
                     AND session_id IS NOT NULL AND queries > 0
             ) parts GROUP BY session_id
@@ -156,7 +156,7 @@ def _session_costs(ids: list[UUID], first: date, last: date, project: Project | 
     # A deleted session's id may since have been taken in another project.
     theirs = {"session_id__in": ids, **({"project": project} if project else {})}
     costs = _compute_by("session_id", ComputeDay.objects.filter(day__range=(first, last), **theirs))
-    used = SessionUsage.objects.filter(at__range=(_midnight(first), _midnight(last)), **theirs)
+    used = SessionDay.objects.filter(at__range=(_midnight(first), _midnight(last)), **theirs)
     for id, *sums in used.values_list("session_id").annotate(*map(Sum, MEASURES)):
         costs[id].add_tokens(Sums(*sums))
     return costs

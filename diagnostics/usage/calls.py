@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from diagnostics.models import Status, ToolCall
 
@@ -31,6 +31,15 @@ def latest(calls: QuerySet[ToolCall], limit: int) -> list[Call]:
         *("run__external_id", "run__agent_id", "run__session_id", "status", "receipt__status"),
     )
     return _calls(rows[: min(limit, WINDOW)])
+
+
+def latest_with_status(calls: QuerySet[ToolCall], status: str, limit: int) -> list[Call]:
+    """Two queries, since one with an OR could use no index and would read every call."""
+    own = calls.filter(status=status)
+    inherited = calls.filter(status="", receipt__status=status, receipt__run=F("run"))
+    return sorted(latest(own, limit) + latest(inherited, limit), key=lambda call: call.at, reverse=True)[
+        :limit
+    ]
 
 
 def latest_of_user(project_id: UUID, user_id: str, limit: int) -> list[Call]:

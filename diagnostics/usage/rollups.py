@@ -5,9 +5,9 @@ from uuid import UUID
 
 from django.db import connection
 
-from diagnostics.models import DayUsage, QuarterUsage, Rollup, SessionUsage
+from diagnostics.models import DayUsage, QuarterUsage, Rollup, SessionDay, SessionUsage
 
-ROLLUPS: tuple[type[Rollup], ...] = (DayUsage, QuarterUsage, SessionUsage)
+ROLLUPS: tuple[type[Rollup], ...] = (DayUsage, QuarterUsage, SessionUsage, SessionDay)
 MEASURES = (
     "input_tokens",
     "output_tokens",
@@ -21,7 +21,7 @@ MEASURES = (
 )
 # Each receipt that has usage, as a row with every column of every rollup.
 RECEIPTS = """(
-    SELECT receipt.id, run_id, run.project_id, at, started_at, user_id, agent_id, provider, model,
+    SELECT receipt.id, run_id, receipt.project_id, at, started_at, user_id, agent_id, provider, model,
         session_id, parent_id = '' AS root, input_tokens, output_tokens, cache_read_tokens,
         cache_write_tokens, coalesce(cost_usd, 0) AS cost_usd, coalesce(estimated_usd, 0) AS estimated_usd,
         1 AS queries, (cost_usd IS NOT NULL)::int AS costed_queries,

@@ -1,22 +1,24 @@
 """Exact sums of usage over any range: rollups for its whole buckets, and receipts for its edges."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, tzinfo
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 from django.db import connection, transaction
 
-from diagnostics.models import DayUsage, QuarterUsage, Rollup, SessionUsage
+from diagnostics.models import DayUsage, QuarterUsage, Rollup, SessionDay, SessionUsage
 from diagnostics.times import EARLIEST, LATEST
 from diagnostics.usage.rollups import MEASURES, RECEIPTS, bucket_sql
 
 Tables = Sequence[type[Rollup]]
 SUMS = ", ".join(f"sum({name})" + ("" if name.endswith("_usd") else "::bigint") for name in MEASURES)
+HALF_DAY = timedelta(hours=12)
 TOKENS = "input_tokens + output_tokens + cache_read_tokens + cache_write_tokens"
 
 
@@ -50,6 +52,8 @@ class Sums(NamedTuple):
 
 # Sums by the values of some columns.
 Groups = dict[tuple[Any, ...], Sums]
+# Sums to be added up, by the number of an edge and the value of a column.
+Numbered = Iterable[tuple[tuple[Any, ...], Sums]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +69,8 @@ class UsageFilter:
     provider: str | None = None
     model: str | None = None
     session_id: UUID | None = None
+    # Only the rollup buckets that start at these times.
+    buckets: list[datetime] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +122,7 @@ def breakdown(chosen: UsageFilter, zone: tzinfo | None, *, max_sessions: int | N
 
 def _by_session(chosen: UsageFilter, limit: int | None) -> tuple[Groups, int]:
     """The costliest, with child runs, and how many there are. Usage in no session is under `(None,)`."""
-    parts, values = _parts(chosen, [SessionUsage], ["session_id"])
+    parts, values = _parts(chosen, [SessionDay, SessionUsage], ["session_id"])
     if not parts:
         return {}, 0
     with connection.cursor() as cursor:
@@ -130,12 +136,40 @@ def _by_session(chosen: UsageFilter, limit: int | None) -> tuple[Groups, int]:
 
 
 def over_time(chosen: UsageFilter, edges: Sequence[datetime], column: str) -> Groups:
-    """By the latest edge at or before each receipt, and by a column. Edges must be on quarter hours."""
-    array = ",".join(edge.isoformat() for edge in edges)
-    whole_days = not any((edge - EARLIEST) % DayUsage.WIDTH for edge in edges)
-    tables: Tables = [DayUsage, QuarterUsage] if whole_days else [QuarterUsage]
-    (found,) = group(chosen, tables, [f"width_bucket(at, '{{{array}}}'::timestamptz[])", column])
-    return {(edges[number - 1], value): sums for (number, value), sums in found.items()}
+    """By a column and the last edge at or before each receipt. Edges, on quarter hours, span the range."""
+    daily = not chosen.session_id and edges[1] - edges[0] > HALF_DAY
+    parts = defaultdict(list)
+    with _one_snapshot():
+        for table, since, until in cover(chosen.since, chosen.until, [DayUsage] if daily else []):
+            part = replace(chosen, since=since, until=until)
+            for (number, value), sums in (_by_local_day if table else _by_edge)(part, edges, column):
+                parts[edges[number - 1], value].append(sums)
+    return {key: sums for key, same in parts.items() if (sums := add(same)).queries}
+
+
+def _by_edge(chosen: UsageFilter, edges: Sequence[datetime], column: str) -> Numbered:
+    return group(chosen, [QuarterUsage], [f"width_bucket(at, {_array(edges)})", column])[0].items()
+
+
+def _by_local_day(chosen: UsageFilter, edges: Sequence[datetime], column: str) -> Numbered:
+    """Each UTC day goes to the local day of its noon, and then the quarters outside that day are moved.
+
+    So only as many hours of each day are read as the zone lies from UTC.
+    """
+    strays = []
+    for count in range((chosen.until - chosen.since).days):
+        start = chosen.since + timedelta(days=count)
+        number = bisect_right(edges, start + HALF_DAY)
+        quarters = (start + QuarterUsage.WIDTH * quarter for quarter in range(96))
+        low, high = (edge.astimezone(UTC) for edge in edges[number - 1 : number + 1])
+        strays += [at for at in quarters if not low <= at < high]
+    own = f"width_bucket(at, {_array(edges)})"
+    noons = f"width_bucket({bucket_sql('at', DayUsage)} + interval '12 hours', {_array(edges)})"
+    yield from group(chosen, [DayUsage], [noons, column])[0].items()
+    (moved,) = group(replace(chosen, buckets=strays), [QuarterUsage], [own, noons, column])
+    for (target, source, value), sums in moved.items():
+        yield (target, value), sums
+        yield (source, value), Sums._make(-amount for amount in sums)
 
 
 def by_project(chosen: UsageFilter) -> dict[UUID, Sums]:
@@ -175,6 +209,8 @@ def _parts(chosen: UsageFilter, tables: Tables, keys: list[str]) -> tuple[str, l
     where = " AND ".join(
         [*(f"{name} = %s" for name in equal), f"{chosen.clock} >= %s", f"{chosen.clock} < %s"]
     )
+    if chosen.buckets is not None:
+        where += f" AND at = ANY({_array(chosen.buckets)})"
     if chosen.project_id is None:
         # Every index begins with the project.
         where += " AND project_id = ANY(ARRAY(SELECT id FROM core_project))"
@@ -205,6 +241,10 @@ def group(chosen: UsageFilter, tables: Tables, *groupings: list[str]) -> list[Gr
         for row in cursor.fetchall():
             found[row[-1]][tuple(row[number] for number in positions[row[-1]])] = Sums(*row[len(keys) : -1])
     return found
+
+
+def _array(moments: Sequence[datetime]) -> str:
+    return f"'{{{','.join(moment.isoformat() for moment in moments)}}}'::timestamptz[]"
 
 
 def _regroup(groups: Groups, *positions: int) -> Groups:

@@ -11,6 +11,7 @@ import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 
+from tests.benchmarks.console import signed_in
 from tests.support.stack import Stack
 
 RECEIPTS_PER_RUN = 10
@@ -123,6 +124,11 @@ def main():
         month = {"timezone": "America/Toronto", "since": (datetime.now(UTC) - timedelta(days=30)).isoformat()}
         measure("/v1/usage, last 30 days", lambda: member.get("/v1/usage", params=month), repeats=5)
         measure("/v1/usage, everything", lambda: member.get("/v1/usage"), repeats=3)
+        console = signed_in(stack.url)
+        console.cookies.set("sandscope_zone", "America/Toronto")
+        for path in ("/usage", "/usage?range=365d", "/usage/calls?status=error", "/cost?range=30d"):
+            measure(f"Console {path}", lambda path=path: console.get(path), 200, repeats=5)
+        measure("/core/v1/cost", lambda: stack.core.get("/core/v1/cost"), 200, repeats=5)
         measure("Reporting a run of 1 receipt", lambda: report(1))
         measure("Reporting a run of 1,000 receipts", lambda: report(1000), repeats=3)
 

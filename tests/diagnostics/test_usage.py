@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+from django.contrib.auth.models import User
 from django.db import transaction
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from diagnostics.usage import runs, totals
 from diagnostics.usage.reports import ReceiptReport, RunReport, Usage
 from tests.conftest import key_client
+from tests.console.conftest import client_of
 from tests.diagnostics.reports import receipt, report, summary, usage
 
 
@@ -161,7 +163,7 @@ REPORTS = st.lists(
 
 
 @settings(max_examples=40)
-@given(REPORTS, MOMENTS, MOMENTS, st.sampled_from(["UTC", "Asia/Kathmandu", "America/Toronto"]))
+@given(REPORTS, MOMENTS, MOMENTS, st.sampled_from(["UTC", "Asia/Kathmandu", "America/Toronto", "Etc/GMT-13"]))
 def test_rollups_agree_with_the_receipts_after_any_corrections(member, reports, since, until, zone):
     starts, receipts, zone = {}, {}, ZoneInfo(zone)
     with transaction.atomic():
@@ -172,7 +174,10 @@ def test_rollups_agree_with_the_receipts_after_any_corrections(member, reports, 
         bounds = {"project_id": member.key.project_id, "since": since, "until": until}
         by_start = totals.summary(totals.UsageFilter(clock="started_at", **bounds), UTC)
         by_time = totals.breakdown(totals.UsageFilter(**bounds), zone)
+        midnights = [datetime(2024, 3, day, tzinfo=zone) for day in range(7, 15)]
+        charted = totals.over_time(totals.UsageFilter(**bounds), midnights, "model")
         transaction.set_rollback(True)
+    assert {(edge.date(),): sums for (edge, _), sums in charted.items()} == by_time.by_date
     started, days = 0, Counter()
     for (run, _), (at, count) in receipts.items():
         started += count * (since <= starts[run] < until)
@@ -181,3 +186,15 @@ def test_rollups_agree_with_the_receipts_after_any_corrections(member, reports, 
     assert {day: sums.input_tokens for day, sums in by_time.by_date.items()} == +days
     assert by_time.total == totals.add(list(by_time.by_session.values()))
     assert by_time.total.input_tokens == days.total()
+
+
+def test_the_console_lists_calls_by_their_own_status_or_their_receipts(member):
+    now = datetime.now(UTC) - timedelta(minutes=1)
+    calls = [{"id": "1", "toolName": "Inherits"}, {"id": "2", "toolName": "Fine", "status": "success"}]
+    own = [{"id": "3", "toolName": "Fails", "status": "error", "timestamp": now + timedelta(seconds=1)}]
+    report(member, "a", receipt(at=now, status="error", toolCalls=calls), receipt("r2", now, toolCalls=own))
+    console = client_of(User.objects.get(username="admin"))
+    listed = console.get("/usage/calls?status=error").context["calls"]
+    assert [call.tool_name for call, _ in listed] == ["Fails", "Inherits"]
+    page = console.get("/usage").context
+    assert (page["total"].tokens, sum(page["charts"][0].series[0].values.values())) == (30, 30)
