@@ -15,7 +15,7 @@ def every(seconds: float) -> Callable[[Callable[[], None]], Any]:
     """Makes a Celery task that beat runs. A tick that waits longer than its period expires unrun."""
 
     def register(function: Callable[[], None]) -> Any:
-        task = app.task(function, lazy=False)
+        task = app.task(lazy=False)(function)
         app.conf.beat_schedule[task.name] = {
             "task": task.name,
             "schedule": seconds,
@@ -31,8 +31,10 @@ class PromptScheduler(Scheduler):
 
     def setup_schedule(self) -> None:
         self.merge_inplace(self.app.conf.beat_schedule)
-        for entry in self.schedule.values():
-            entry.last_run_at = self.app.now() - timedelta(seconds=entry.options["expires"])
+        for name, entry in self.schedule.items():
+            entry.last_run_at = self.app.now() - timedelta(
+                seconds=self.app.conf.beat_schedule[name]["schedule"]
+            )
 
 
 @before_task_publish.connect
@@ -43,5 +45,6 @@ def _stamp(headers: dict[str, Any], **_: Any) -> None:
 def waiting_tasks() -> tuple[int, float]:
     """How many tasks wait for a worker, and for how many seconds the oldest has."""
     queue = app.conf.task_default_queue
-    count, oldest = live.redis().pipeline().llen(queue).lindex(queue, -1).execute()
+    pipeline: Any = live.redis().pipeline()
+    count, oldest = pipeline.llen(queue).lindex(queue, -1).execute()
     return count, max(time.time() - json.loads(oldest)["headers"]["sent_at"], 0) if oldest else 0
