@@ -67,6 +67,10 @@ class RuleForm(forms.Form):
         if kind.unit:
             self.fields["threshold"].label = THRESHOLD_LABELS[kind.unit]
 
+    def add_prefix(self, field_name: str) -> str:
+        # In a browser, a field named `contains` hides its form's method of that name from every script.
+        return "text" if field_name == "contains" else field_name
+
     def clean_threshold(self) -> float:
         given = self.cleaned_data["threshold"]
         if self.scale == 100 and not 0 < given <= 100:

@@ -27,7 +27,7 @@ FATES: dict[str, Any] = {
 
 
 class DeletionForm(forms.Form):
-    before = forms.CharField(
+    cutoff = forms.CharField(
         label="Delete lines from before",
         help_text="An age such as 2d, a time in your zone such as 2027-01-31 09:00, or now.",
     )
@@ -71,7 +71,7 @@ def delete_lines(request: HttpRequest, id: str) -> HttpResponse:
     app = find_app(id)
 
     def save(data: dict[str, Any]) -> HttpResponse:
-        before = parse_time(in_readers_zone(data["before"]), "before")
+        before = parse_time(in_readers_zone(data["cutoff"]), "cutoff")
         deletion.delete_before(catalog.app_log(app), before, actor=actor_of(request))
         return done(request, "Deleted those lines.", "app", id)
 

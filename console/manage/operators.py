@@ -60,7 +60,7 @@ def new_operator(request: HttpRequest) -> HttpResponse:
 @operator_page
 @require_POST
 def set_role(request: HttpRequest, id: int) -> HttpResponse:
-    user, administrator = _find(id), request.POST.get("role") == "administrator"
+    user, administrator = _find(id), request.POST.get("becomes") == "administrator"
     operators.set_role(user, administrator=administrator, actor=actor_of(request))
     role = "an administrator" if administrator else "read-only"
     return done(request, f"{user.username} is now {role}.", "operators")

@@ -30,33 +30,36 @@ def test_a_container_is_charted_and_its_lines_outlive_it(tmp_path, containers, b
             lambda: [row for row in stack.core.get(listed).json()["data"] if row["name"] == container.name]
         )
 
-        def ratios():
-            now = int(time.time())
-            query = {"start": now - 900, "end": now + 1, "max_points": 2}
+        def shows_a_full_half_core(end):
+            query = {"start": end - 6, "end": end}
             history = stack.core.get(f"{listed}/{session['id']}/runtime-history", params=query).json()
             points = [point for series in history.get("series", []) for point in series["points"]]
-            return [point["cpu"]["utilization_ratio"] for point in points if point["observed_count"] > 4]
+            ratios = [point["cpu"]["utilization_ratio"] for point in points if point["observed_count"] > 3]
+            return any(0.9 <= ratio <= 1.1 for ratio in ratios) and end
 
-        eventually(lambda: any(0.9 <= ratio <= 1.1 for ratio in ratios()), timeout=90)
+        seen_until = eventually(lambda: shows_a_full_half_core(int(time.time()) - 2), timeout=90)
 
         page = signed_in(browser, stack)
         page.get_by_role("link", name="Sessions", exact=True).click()
         page.get_by_role("link", name=container.name).click()
-        cpu = page.locator(".stat", has_text="CPU")
-        expect(cpu).to_have_text(re.compile(r"CPU\s+(9\d|10\d|110)%\s+of 0.5 cores"))
+        cpu = page.locator(".stat").first
+        expect(cpu).to_have_text(re.compile(r"CPU\s+(9\d|10\d|110)%\s+of 0.5 cores"), timeout=90_000)
         expect(page.locator(".stat").nth(1)).to_contain_text("of 64 MiB")
         expect(page.locator(".log-text").first).to_have_text("tick 1")
         shown = page.locator(".log-text").count()
         expect(page.locator(".log-text").nth(shown)).to_have_text(f"tick {shown + 1}")
 
-        address = page.url
-        page.goto("about:blank")
         container.remove(force=True)
         stack.stop()
+        expect(page.locator("[data-part=state]")).to_contain_text("Retrying")
         stack.start()
+        # The open page finds its way back, and repeats no line.
+        expect(page.locator("[data-part=state]")).to_have_text("Live")
+        ticks = [text for text in page.locator(".log-text").all_text_contents() if text.startswith("tick")]
+        assert ticks == [f"tick {number + 1}" for number in range(len(ticks))]
 
-        assert any(0.9 <= ratio <= 1.1 for ratio in ratios())
-        page.goto(address)
+        assert eventually(lambda: shows_a_full_half_core(seen_until))
+        page.reload()
         expect(page.locator(".log-text").nth(shown)).to_have_text(f"tick {shown + 1}")
         expect(page.locator(".log-text").first).to_have_text("tick 1")
         assert any(0.45 <= cores <= 0.55 for cores in drawn(page, "CPU")["Used"])

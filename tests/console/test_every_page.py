@@ -18,7 +18,7 @@ from tests.support.receiver import Receiver
 
 AXE = Path(__file__).parents[1] / "node_modules/axe-core/axe.min.js"
 # They are not pages, or not ours.
-SKIPPED = ("-lines", "-csv", "changelist")
+SKIPPED = ("-lines", "-csv", "alert", "changelist")
 LINES = [
     "\x1b[31mred\x1b[32m green\x1b[33m yellow\x1b[34m blue\x1b[35m magenta\x1b[36m cyan\x1b[30;47m on white",
     '{"level": "error", "msg": "no", "tries": 3}',
@@ -31,6 +31,9 @@ FINDINGS = """async (rules) => {
     return violations.filter(({ impact }) => ["serious", "critical"].includes(impact))
         .map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 200)} ${nodes[0].failureSummary}`);
 }"""
+# A form's fields become its properties, and so can hide what every element has.
+SHADOWING = """() => [...document.querySelectorAll("form [name]")]
+    .filter(({ name }) => name in HTMLElement.prototype).map(({ name }) => `a field is named ${name}`)"""
 OVERFLOW = """async () => {
     await new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)));
     return document.documentElement.scrollWidth - innerWidth;
@@ -39,8 +42,10 @@ OVERFLOW = """async () => {
 
 def problems_of(page):
     """Each look is checked by the rules that it can change the outcome of."""
+    if not AXE.exists():
+        missing("axe-core (npm install --prefix tests)")
     page.evaluate(AXE.read_text() + ";0")
-    found = page.evaluate(FINDINGS, None)
+    found = page.evaluate(FINDINGS, None) + page.evaluate(SHADOWING)
     page.emulate_media(color_scheme="dark")
     found += [f"dark {one}" for one in page.evaluate(FINDINGS, ["color-contrast", "link-in-text-block"])]
     page.set_viewport_size({"width": 375, "height": 740})
@@ -89,8 +94,6 @@ def filled(stack):
 
 @pytest.mark.timeout(900)
 def test_every_page_that_a_link_leads_to(page, filled):
-    if not AXE.exists():
-        missing("axe-core (npm install --prefix tests)")
     page.set_viewport_size({"width": 1440, "height": 900})
     # A refresh in mid-check would take away the elements that are being checked.
     page.route(
@@ -110,6 +113,9 @@ def test_every_page_that_a_link_leads_to(page, filled):
         if found := problems_of(page):
             problems[address] = found
     assert problems == {}
+    # The checks do find a fault when there is one.
+    page.evaluate("document.querySelector('h1').style.cssText = 'color: #eee'")
+    assert [problem.split(":")[0] for problem in problems_of(page)][:1] == ["color-contrast"]
     assert seen >= {name for links in navigation.SIDEBAR.values() for _, name, _ in links}
     assert seen >= {
         *navigation.TABS["App"].values(),

@@ -76,7 +76,7 @@ def test_a_range_narrows_the_whole_timeline(console, member, session):
 
 
 def test_a_rule_is_made_fires_and_leads_to_its_lines(console, member, app, project):
-    form = {"name": "Panics", "project": project.id, "contains": "panic", "threshold": 1, "enabled": "on"}
+    form = {"name": "Panics", "project": project.id, "text": "panic", "threshold": 1, "enabled": "on"}
     form |= {"window_seconds": 60, "hold_seconds": 0}
     refused = console.post("/alerts/rules/new/log_match", form | {"window_seconds": 1})
     assert list(refused.context["form"].errors) == ["window_seconds"]

@@ -92,8 +92,8 @@ def test_a_time_with_no_zone_is_the_readers(console, app):
 def test_usage_and_deletion(console, member, app, paths):
     totals = console.get(f"/apps/{app.id}/usage").context["totals"]
     assert [total["lines"] for total in totals] == [5, 5, 0, 0]
-    assert console.post(f"/apps/{app.id}/delete-lines", {"before": "soon"}).status_code == 400
-    assert console.post(f"/apps/{app.id}/delete-lines", {"before": at(3)}).status_code == 302
+    assert console.post(f"/apps/{app.id}/delete-lines", {"cutoff": "soon"}).status_code == 400
+    assert console.post(f"/apps/{app.id}/delete-lines", {"cutoff": at(3)}).status_code == 302
     assert len(console.get(paths["view"]).content.splitlines()) == 2
 
 

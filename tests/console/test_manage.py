@@ -106,7 +106,7 @@ def test_a_new_operator_is_read_only_until_promoted(console):
     assert ada.get("/admin/core/auditentry/").status_code == 200
     assert ada.get("/admin/auth/user/").status_code == 403
     assert ada.post("/projects/new", {"name": "x"}).status_code == 403
-    console.post(f"{page}/role", {"role": "administrator"})
+    console.post(f"{page}/role", {"becomes": "administrator"})
     assert ada.post("/projects/new", {"name": "x"}).status_code == 302
     console.post(f"{page}/password")
     assert ada.get("/").status_code == 302
