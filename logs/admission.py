@@ -1,7 +1,7 @@
 """Applies each log's policy to the lines written to it: what is dropped, masked and cut."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -93,7 +93,8 @@ class Admission:
         counters = live.redis().pipeline(transaction=False)
         for (source, instance, second), count in wanted.items():
             name = f"logs:rate:{self.policies[source].log_id}:{second}:{(instance or '')[:MAX_NAME_BYTES]}"
-            counters.incrby(name, count).expire(name, 5)
+            counters.incrby(name, count)
+            counters.expire(name, 5)
         try:
             totals = counters.execute()[::2]
         except RedisError:
@@ -123,7 +124,7 @@ class Admission:
         names = zip(lines["instance"].to_pylist(), lines["stream"].to_pylist(), strict=True)
         labels = [ascii(name)[:MAX_NAME_BYTES] for name in names]
         writers = list(zip(self._each("log_id").tolist(), labels, strict=True))
-        before: set[Hashable] = {(p.log_id, label) for p in self.policies for label in p.open_keys or ()}
+        before = {(p.log_id, label) for p in self.policies for label in p.open_keys or ()}
         inside: set[Any] = set(before)
         masked = masking.key_lines(texts, writers, inside)
         for log_id in {log_id for log_id, _ in inside ^ before}:

@@ -15,6 +15,8 @@ MAIN_COMMAND = "exe-start"
 COMMAND_NAME = r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}"
 _OF_PROJECT = "FROM core_app app JOIN logs_log log ON log.app_id = app.id WHERE app.project_id = %s"
 _BY_NAME = f"SELECT log.id {_OF_PROJECT} AND app.name = %s"
+_APP_COLUMNS = ", ".join(f"app.{field.column}" for field in App._meta.concrete_fields)
+_NAMED = f"SELECT log.id, {_APP_COLUMNS} {_OF_PROJECT} AND app.name = ANY(%s::text[])"
 _NAMES = f"SELECT log.id, app.name {_OF_PROJECT}"
 
 
@@ -29,6 +31,16 @@ def app_log_by_name(project: Project, name: str) -> Log:
     if "\0" not in name and (found := sql.rows(_BY_NAME, [project.id, name])):
         return Log.from_db(DEFAULT_DB_ALIAS, ["id"], found[0])
     return app_log(lookups.get_app(project, name))
+
+
+def apps_with_logs(project: Project, names: Iterable[str]) -> dict[str, App]:
+    """Those that exist, by name. Of each one's `log`, only the id is loaded."""
+    found = {}
+    for log_id, *values in sql.rows(_NAMED, [project.id, list(names)]):
+        app = App.from_db(DEFAULT_DB_ALIAS, (), values)
+        app.project, app.log = project, Log.from_db(DEFAULT_DB_ALIAS, ["id", "app_id"], [log_id, app.id])
+        found[app.name] = app
+    return found
 
 
 def app_names(project: Project) -> dict[int, str]:

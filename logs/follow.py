@@ -168,7 +168,7 @@ def _look_up(everyone: list[Follower]) -> tuple[dict[int, int], set[UUID]]:
     heads = Log.objects.filter(id__in={follower.cursor.log for follower in everyone}).values_list(
         "id", "head"
     )
-    keys = Key.objects.filter(id__in={follower.key_id for follower in everyone}, revoked_at=None)
+    keys = Key.objects.filter(id__in={one.key_id for one in everyone if one.key_id}, revoked_at=None)
     return dict(heads), set(keys.values_list("id", flat=True))
 
 

@@ -36,7 +36,7 @@ def record(instance: Instance, previous: str | None) -> None:
     elif state == State.RUNNING and previous == State.PAUSED:
         say("instance.resumed")
     if missed or (was_up and not is_up):
-        facts = {} if run.exit_code is None else {"exit_code": run.exit_code}
+        facts: Any = {} if run.exit_code is None else {"exit_code": run.exit_code}
         for _, more in stop_facts.send(Instance, instance=instance):
             facts |= more or {}
         say("instance.stopped", run.finished_at, **facts)

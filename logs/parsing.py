@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from logs import schema, times
 from logs.schema import LINE
 
-Source = bytes | Sequence[dict[str, Any]] | pa.Table
+Source: TypeAlias = bytes | Sequence[dict[str, Any]] | pa.Table
 
 # A clock that is further ahead than this would pin its lines to the end of every read.
 MAX_AHEAD = times.HOUR

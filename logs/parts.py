@@ -105,7 +105,7 @@ def _row_groups(
         useful &= sketch.may_hold(wanted.probes, pages, owners, groups["sketch_bytes"].astype(np.int64))
     numbers = np.arange(len(groups)) - (np.cumsum(counts) - counts)[owners]
     chosen = zip(owners[useful].tolist(), numbers[useful].tolist(), groups[useful].tolist(), strict=True)
-    return [Part(*stored[at][:2], number, *zone[:7], *stored[at][10:13], None) for at, number, zone in chosen]
+    return [Part._make((*stored[at][:2], n, *zone[:7], *stored[at][10:13], None)) for at, n, zone in chosen]
 
 
 def fetch(table: str, ids: list[int]) -> list[tuple[Any, ...]]:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from core import billing
@@ -74,9 +73,9 @@ def over_plan(account: Account) -> bool:
     return billing.exhausted(account, Charge.Item.LOGS)
 
 
-def review(logs: Q) -> None:
+def review(log_ids: Iterable[int]) -> None:
     """Makes these logs say so, if their lines have stopped or started being kept for good."""
-    found = policies(Log.objects.filter(logs).values_list("id", flat=True)).values()
+    found = policies(log_ids).values()
     if changed := [policy for policy in found if policy.reason != policy.announced_reason]:
         from logs import ingest
 
@@ -86,4 +85,4 @@ def review(logs: Q) -> None:
 
 def review_account(account_id: UUID) -> None:
     """A command's log says nothing until it is next written to, since most never are."""
-    review(Q(app__project__account_id=account_id))
+    review(Log.objects.filter(app__project__account_id=account_id).values_list("id", flat=True))

@@ -3,7 +3,7 @@
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.signals import pre_delete
 from django.dispatch import receiver
 
@@ -20,7 +20,7 @@ def end_streams(key: Key, **_: Any) -> None:
 
 @receiver(signals.app_changed)
 def review_app(app: App, **_: Any) -> None:
-    policy.review(Q(id=catalog.app_log(app).id))
+    policy.review([catalog.app_log(app).id])
 
 
 @receiver(signals.account_changed)

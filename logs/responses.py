@@ -205,7 +205,9 @@ def _follow(
     asked: _Asked, start: cursors.Cursor, chunks: Iterable[Chunk], key: Key | None
 ) -> HttpResponseBase:
     place = followers.claim(key.project.account if key else None)
-    follower = follow.Follower(start, asked.wanted, asked.as_events, place, key and key.id, asked.limit)
+    follower = follow.Follower(
+        start, asked.wanted, asked.as_events, place, key.id if key else None, asked.limit
+    )
 
     def pieces() -> Iterator[bytes]:
         for chunk in _limited(chunks, asked.limit):

@@ -125,7 +125,8 @@ class _Pass:
 
 def _step(queue: list[Part], lines: int) -> list[Part]:
     """Takes the next parts, until they hold this many lines."""
-    step, size = [], 0
+    step: list[Part] = []
+    size = 0
     # A log's request lines and its others lie side by side, so one row group is seldom enough.
     while (
         queue

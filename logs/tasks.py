@@ -108,4 +108,4 @@ def enforce_plans() -> None:
     """Notices an allowance that has run out, or that a new day or month has renewed."""
     metered = metering.meter(everyone=False)
     watched = Q(app__project__account_id__in=metered) | Q(app__isnull=False, keep_reason=policy.OVER_PLAN)
-    policy.review(watched)
+    policy.review(Log.objects.filter(watched).values_list("id", flat=True))

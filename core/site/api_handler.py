@@ -57,7 +57,7 @@ class ApiHandler(ASGIHandler):
             signals.request_finished.send(sender=type(self))
 
     async def _stream(self, response: HttpResponseBase, receive: Any, send: Any) -> None:
-        async with ThreadSensitiveContext():  # type: ignore[no-untyped-call]
+        async with ThreadSensitiveContext():
             sending = asyncio.create_task(self.send_response(response, send))
             # With the body read, the next message can only say that the client has gone.
             gone = asyncio.ensure_future(receive())

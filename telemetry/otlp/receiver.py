@@ -132,13 +132,13 @@ def _batches(key: Key, resources: Sequence[Any]) -> list[Batch]:
     """An empty batch for each resource, with its app and session."""
     attributes = [read_attributes(resource.resource.attributes) for resource in resources]
     session_ids = [_session_id(key, resource) for resource in attributes]
-    sessions = key.project.sessions.in_bulk(set(filter(None, session_ids)))
+    sessions = key.project.sessions.in_bulk(set(filter(None, session_ids))) if any(session_ids) else {}
     if any(id and id not in sessions for id in session_ids):
         raise Invalid(f"{SESSION} names no session of this project.", param=SESSION)
     names = [app_name_from(str(resource.get(SERVICE) or "unknown_service")) for resource in attributes]
     if len(set(names)) > MAX_SERVICES:
         raise TooLarge(f"A request may hold at most {MAX_SERVICES:,} values of {SERVICE}.")
-    apps = {app.name: app for app in key.project.apps.filter(name__in=set(names)).select_related("log")}
+    apps = catalog.apps_with_logs(key.project, set(names))
     # In order, so that two requests that make the same apps cannot deadlock.
     apps |= {name: ensure_app(key.project, name) for name in sorted(set(names) - apps.keys())}
     return [

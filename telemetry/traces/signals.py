@@ -1,10 +1,11 @@
 """How a higher app takes part in receiving OTLP."""
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
 from django.dispatch import Signal
 
 from core.errors import Invalid
@@ -45,12 +46,13 @@ def watch_agents(markers: Iterable[str], strip: Step, check: Step | None = None)
 
 
 def holds_marker(protobuf: bytes) -> bool:
-    """One pass of RE2, which unlike `re` keeps its pace however many markers there are."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
+    return bool(_markers) and bool(_finder(frozenset(_markers)).find_matches_as_indexes(protobuf))
 
-    pattern = b"|".join(map(re.escape, _markers))
-    return bool(pattern) and pc.match_substring_regex(pa.scalar(protobuf), pattern).as_py()
+
+@cache
+def _finder(markers: frozenset[bytes]) -> BytesAhoCorasick:
+    """Unlike `re`, it keeps its pace however many markers there are."""
+    return BytesAhoCorasick(markers, matchkind=MatchKind.LeftmostFirst)
 
 
 def screen(batch: Batch) -> list[str]:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 REQUEST_SHARE = 0.2
 COMMON_WORD = "timeout"
-# One line in this many has `RARE_TEXT`. `RARE_PART` starts and ends inside its words.
-RARE_EVERY = 50_021
+# So many lines have `RARE_TEXT`, however many there are. `RARE_PART` starts and ends inside its words.
+RARE_LINES = 5
 RARE_TEXT, RARE_PART = "ledger checksum mismatch_quarantined", "ecksum mismatch_quar"
 
 NOUNS = "order user cart invoice session token shard bucket payment report image agent task queue".split()  # noqa: SIM905
@@ -132,6 +132,7 @@ def lines(count, seed=1, *, start=None, seconds=2700, real=None):
     step = max(seconds * 10**6 // count, 1)
     formats = writer.random.sample(writer.formats, 3)
     texts = real and itertools.cycle(filter(None, Path(real).read_text(errors="replace").splitlines()))
+    rare = {count * (2 * n + 1) // (2 * RARE_LINES) for n in range(RARE_LINES)}
     second, prefix = None, ""
     for number in range(count):
         whole, micros = divmod(start + number * step + int(writer.random.random() * step), 10**6)
@@ -139,7 +140,7 @@ def lines(count, seed=1, *, start=None, seconds=2700, real=None):
             second, prefix = whole, time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(whole))
         line = {"ts": f"{prefix}.{micros:06}Z", "instance": f"web-{writer.number(4)}", "version": "1.4.2"}
         chance = writer.random.random()
-        if number % RARE_EVERY == RARE_EVERY // 50:
+        if number in rare:
             line |= {"stream": "stderr", "message": f"FATAL {RARE_TEXT} segment {writer.uuid()}"}
         elif chance < REQUEST_SHARE:
             line |= writer.request()

@@ -75,7 +75,7 @@ def questions(middle):
         "Rare substring, one app": Question(app=app, contains=corpus.RARE_PART),
         "Rare substring, all apps": Question(contains=corpus.RARE_PART),
         "Rare words, one app": Question(app=app, contains=corpus.RARE_TEXT, words=True),
-        "Absent id in text, all apps": Question(contains="7c9e6679-7425-40de-944b", words=True),
+        "Absent id in text, all apps": Question(contains="7c9e6679-7425-40de-944b-e07fc1f90ae7", words=True),
         "Common word, last 1,000": Question(app=app, contains=corpus.COMMON_WORD),
         "5xx, last 1,000": Question(app=app, failed=True),
         "A request id": Question(app=app, request_id=request_id),

@@ -54,6 +54,18 @@ def test_a_follow_starts_now_or_where_asked_and_gets_late_lines(client):
         assert take(now, 1) == take(tail, 1) == take(since, 1) == ["late"]
 
 
+def test_bodies_of_any_size_and_framing_are_taken_and_streamed_back(client):
+    client.write(["small"])
+    client.write(["x" * 100_000] * 60)
+    client.post(LOG, content=iter([b'{"message":', b'"chunked"}'])).raise_for_status()
+    answer = client.get(LOG)
+    assert [len(json.loads(line)["message"]) for line in answer.text.splitlines()] == [5, *[100_000] * 60, 7]
+    assert (answer.headers["Cache-Control"], answer.headers["X-Content-Type-Options"]) == (
+        "no-store",
+        "nosniff",
+    )
+
+
 def test_a_revoked_key_and_a_deleted_app_end_streams(stack, client):
     keys = f"/core/v1/projects/{client.project['id']}/keys"
     key = stack.core.post(keys, json={"name": "brief", "scopes": ["read"]}).json()
