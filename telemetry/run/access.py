@@ -1,7 +1,7 @@
 """How `sandscope run` finds Core, and what it shows there."""
 
 import hmac
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from core.home import Home
@@ -27,9 +27,9 @@ def owner_secret(local_node_key: str) -> str:
     return "owner_" + hmac.new(local_node_key.encode(), b"sandscope run", "sha256").hexdigest()
 
 
-def find_access() -> Access:
+def find_access(environment: Mapping[str, str]) -> Access:
     home = Home.from_environment()
-    url, key = (os.environ.get(name, "").strip() for name in ("GLAC_URL", "GLAC_API_KEY"))
+    url, key = (environment.get(name, "").strip() for name in ("GLAC_URL", "GLAC_API_KEY"))
     try:
         address = home.address_file.read_text().strip()
         key = key or owner_secret(home.local_node_key)

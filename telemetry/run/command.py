@@ -40,8 +40,9 @@ def run(name: str | None, record: bool, command: tuple[str, ...]) -> None:
         "started_at": started_at,
         "output_stored": record or not streams.on_terminal,
     }
+    own = environment.users_own(os.environ)
     try:
-        access = find_access()
+        access = find_access(own)
         session = _open(access, opening)
     except Unwatched as reason:
         _say(f"the command is not watched: {reason}")
@@ -49,7 +50,7 @@ def run(name: str | None, record: bool, command: tuple[str, ...]) -> None:
         sys.exit(_exit_code(streams.relay(child, lambda stream, data: None)))
 
     token = Access(access.url, session.token)
-    child.release(environment.for_session(os.environ, session.id, token))
+    child.release(environment.for_session(own, session.id, token))
     uploader = Uploader(token, session.id)
     outcome = streams.relay(child, uploader.feed)
     end = {"exit_code": _exit_code(outcome), "signal": -outcome if outcome < 0 else None, "at": time.time()}

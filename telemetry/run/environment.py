@@ -14,6 +14,19 @@ TELEMETRY_DEFAULTS = {
 }
 
 
+def users_own(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without what an outer `sandscope run` added, whose token opens no session."""
+    own, token = dict(environment), environment.get("SANDSCOPE_SESSION_TOKEN")
+    if token and own.get("GLAC_API_KEY") == token:
+        del own["GLAC_API_KEY"]
+    if token and token in own.get("OTEL_EXPORTER_OTLP_HEADERS", ""):
+        for name in ("ENDPOINT", "PROTOCOL", "HEADERS"):
+            own.pop(f"OTEL_EXPORTER_OTLP_{name}", None)
+        outer = f"sandscope.session={own.get('SANDSCOPE_SESSION')}"
+        own["OTEL_RESOURCE_ATTRIBUTES"] = own.get("OTEL_RESOURCE_ATTRIBUTES", "").replace(outer, "")
+    return own
+
+
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
     """Drops every setting of ours but the data directory, so that a secret added later cannot be missed."""
     return {
@@ -25,7 +38,7 @@ def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
 
 def for_session(environment: Mapping[str, str], session_id: str, token: Access) -> dict[str, str]:
     ours = {"SANDSCOPE_SESSION": session_id, "GLAC_URL": token.url, "GLAC_API_KEY": token.secret}
-    result = without_secrets(environment) | ours
+    result = without_secrets(environment) | ours | {"SANDSCOPE_SESSION_TOKEN": token.secret}
     if any(name.startswith("OTEL_EXPORTER_OTLP_") and value for name, value in environment.items()):
         return result
     attributes = [

@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import stat
 import termios
 import threading
 import tty
@@ -35,7 +36,9 @@ class Streams:
             self.descriptors = {standard: self.terminal for standard in (0, 1, 2) if os.isatty(standard)}
             self._routes[self._master] = 1
         for standard in NAMES:
-            if not (self.on_terminal and os.isatty(standard)):
+            if standard == 2 and not self.on_terminal and _one_file():
+                self.descriptors[2] = self.descriptors[1]
+            elif not (self.on_terminal and os.isatty(standard)):
                 ours, self.descriptors[standard] = os.pipe()
                 self._routes[ours] = standard
 
@@ -89,6 +92,11 @@ class Streams:
         if self._master is not None:
             with suppress(termios.error):
                 termios.tcsetwinsize(self._master, termios.tcgetwinsize(1))
+
+
+def _one_file() -> bool:
+    """As after `2>&1`. Only one pipe for both keeps their order, and then both are stored as stdout."""
+    return os.path.sameopenfile(1, 2) and not stat.S_ISCHR(os.fstat(1).st_mode)
 
 
 def _set_modes(modes: list) -> None:

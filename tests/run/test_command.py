@@ -139,6 +139,20 @@ def test_a_closed_pipe_ends_the_command(stack):
         assert running.wait(60) == 128 + signal.SIGPIPE
 
 
+def test_two_streams_into_one_file_keep_their_order(stack):
+    command = [SANDSCOPE, "run", "sh", "-c", "for i in 1 2 3; do echo o$i; echo e$i >&2; done"]
+    assert (
+        subprocess.check_output(command, env=stack.env, stderr=subprocess.STDOUT)
+        == b"o1\ne1\no2\ne2\no3\ne3\n"
+    )
+
+
+def test_a_run_inside_a_run_has_its_own_session(stack, owner):
+    done = run(stack, SANDSCOPE, "run", "--name", "inner", *SHOW_ENVIRONMENT)
+    inner = session_of(stack, owner, "inner").rpartition("/")[2]
+    assert json.loads(done.stdout)["OTEL_RESOURCE_ATTRIBUTES"] == f"sandscope.session={inner}"
+
+
 def test_an_unknown_command(stack):
     done = run(stack, "no-such-program")
     assert (done.returncode, done.stderr) == (127, b"sandscope run: no-such-program: command not found\n")
