@@ -1,14 +1,16 @@
 """Gaps for the lines that a machine took with it."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from django.db import transaction
 from django.db.models import F, Q
 from django.utils import timezone
 
 from core.models import Node
+from logs import times
 from telemetry.node.shipping import position as positions
-from telemetry.node.shipping.entries import Entry
+from telemetry.node.shipping.entries import CONTAINER, Entry
+from telemetry.shipments import targets
 from telemetry.shipments.models import Absence
 
 # A restart or a short outage loses nothing, so a machine gets this long to come back.
@@ -37,23 +39,18 @@ def leave_gaps(node: Node, reason: str) -> None:
     absence.save()
 
     running = Q(provider_type="docker") & (Q(ended_at=None) | Q(ended_at__gte=seen))
-    ids = [
-        compute.native_id
-        for computes in (node.allocations, node.instances)
-        for compute in computes.filter(running)
+    computes = {
+        CONTAINER + compute.native_id: compute
+        for kind in (node.allocations, node.instances)
+        for compute in kind.filter(running, log_problem="")
         if not compute.evidence.get("finished_at")
-    ]
+    }
     marks = {mark.source: positions.decode(mark.position) for mark in node.source_marks.all()}
-    now, gaps = _nanoseconds(timezone.now()), []
-    for source, target in storing.container_targets(node, ids).items():
-        position = marks.get(source, positions.Position())
-        if target.compute and not target.compute.log_problem and not position.muted:
-            since = min(position.resume or _nanoseconds(target.compute.created_at), now)
+    now, gaps = times.from_datetime(timezone.now()), []
+    for source, target in targets.find(node, computes).items():
+        if not (position := marks.get(source, positions.Position())).muted:
+            since = min(position.resume or times.from_datetime(computes[source].created_at), now)
             entry = Entry(source=source, gap=reason, count=None, since=since, until=now)
-            gaps.append((target.log, [storing.gap_line(entry, target)]))
+            gaps.append((target.log_id, [storing.gap_line(entry, target)]))
     if gaps:
         ingest.append_many(gaps, from_node=True)
-
-
-def _nanoseconds(moment: datetime) -> int:
-    return round(moment.timestamp() * 1e6) * 1000

@@ -73,10 +73,21 @@ def test_a_node_writes_only_to_its_own_computes_logs(member, app, instance):
     assert read(member) == []
 
 
-def test_a_node_limited_to_other_projects_writes_nothing(member, app, remote, instance):
+def test_a_limited_node_ships_its_own_containers_wherever_they_landed(member, remote, instance):
     remote.limited = True
-    assert len(ship(remote, entry(1), entry(2, f"app:{app.id}"))) == 2
-    assert read(member) == []
+    assert ship(remote, entry(1)) == []
+    assert [line["message"] for line in read(member)] == ["line 1"]
+
+
+def test_requests_that_found_no_instance_need_a_node_that_serves_the_app(member, app, node, remote):
+    source = f"app:{app.id}"
+    assert (ship(node, entry(1, source)), ship(remote, entry(2, source))) == ([], [source])
+    app.lifecycle = {"idle_seconds": 60}
+    app.save()
+    assert ship(remote, entry(3, source)) == []
+    remote.limited = True
+    assert ship(remote, entry(4, source)) == [source]
+    assert [line["message"] for line in read(member)] == ["line 1", "line 3"]
 
 
 def test_a_sessions_output_is_its_main_commands(member, app, session, remote):

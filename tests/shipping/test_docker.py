@@ -128,6 +128,16 @@ async def test_a_container_that_is_removed_as_it_exits(bench, tty):
     assert (bench.messages, bench.gaps) == (["one", "two"], [])
 
 
+async def test_a_quiet_container_that_is_removed_by_force_leaves_no_gap(bench):
+    bench.create("echo up; sleep 99")
+    async with bench.reading():
+        await bench.do("start")
+        await bench.until(lambda: bench.messages)
+        await asyncio.to_thread(bench.container.remove, force=True)
+        await bench.until(bench.forgotten)
+    assert bench.gaps == []
+
+
 async def test_equal_lines_across_restarts_of_the_node_and_the_container(bench):
     bench.create("echo same; echo same; echo same; echo other >&2; trap exit TERM; sleep 99 & wait")
     await bench.do("start")

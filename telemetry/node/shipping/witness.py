@@ -32,7 +32,7 @@ class Witness:
         self._heard: list[Line] = []
         self._feed: Feed | None = None
         # Whether it attached before the start, and whether it then listened to the end.
-        self.from_the_start = self.to_the_end = False
+        self._attached = self.from_the_start = self.to_the_end = False
         self._listening = asyncio.create_task(self._listen(engine, container_id))
         self._asking = asyncio.create_task(self._ask_for_log(engine, container_id))
 
@@ -68,18 +68,21 @@ class Witness:
 
     async def _ask_for_log(self, engine: Engine, container_id: str) -> None:
         try:
-            feed = await Feed.open(engine, container_id)
-            self.from_the_start = not await feed.peek()
+            # The start can slip between the two requests, so an empty log counts only once attached.
+            while not self.from_the_start and (self._attached or not self._listening.done()):
+                attached = self._attached
+                feed = await Feed.open(engine, container_id)
+                if await feed.peek():
+                    self._feed = feed
+                    self._listening.cancel()
+                    return
+                self.from_the_start = attached
         except Unreadable:
             # Whoever turned its log off does not want its output stored.
             self._listening.cancel()
             self._heard.clear()
         except FAILURES:
             return
-        else:
-            if not self.from_the_start:
-                self._feed = feed
-                self._listening.cancel()
 
     async def _listen(self, engine: Engine, container_id: str) -> None:
         frames, size, framed = Frames(), 0, False
@@ -87,6 +90,7 @@ class Witness:
             asked = engine.request("POST", f"/containers/{container_id}/attach", stream=1, stdout=1, stderr=1)
             async with await asked as response:
                 response.raise_for_status()
+                self._attached = True
                 async for data in response.content.iter_any():
                     stamp, framed = to_stamp(time.time_ns()).encode(), framed if size else is_framed(data)
                     pieces = frames.feed(data) if framed else [("stdout", data)]
