@@ -11,7 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.api.views import validated
-from core.errors import Forbidden, Invalid, NotFound
+from core.errors import Forbidden, Invalid
 from diagnostics.api import AgentView, Moment, Word
 from diagnostics.models import MAX_AGENT, MAX_ID, MAX_MODEL, MAX_PROVIDER, Status
 from diagnostics.usage import runs
@@ -108,8 +108,6 @@ class Runs(AgentView):
         report = _report(validated(RunSerializer, _document(request)))
         if self.key.session_id and report.session_id not in (None, self.key.session_id):
             raise Forbidden("sessionId: A session's token writes only its own session.", param="sessionId")
-        if report.session_id and not self.project.sessions.filter(id=report.session_id).exists():
-            raise NotFound("sessionId: This project has no such session.", param="sessionId")
         if report.parent_id == report.id:
             raise Invalid("parentRunId: A run cannot be its own parent.", param="parentRunId")
         report.session_id = report.session_id or self.key.session_id

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from django.db import transaction
 from django.db.models import Model
 
-from core.errors import Forbidden
+from core.errors import Forbidden, NotFound
 from core.models import Key, Session
 from diagnostics.models import AgentConfig, Receipt, Run, ToolCall
 from diagnostics.usage import prices, rollups
@@ -49,6 +49,10 @@ class Rows(Generic[M]):
 def record(key: Key, reports: Sequence[RunReport]) -> int:
     """Stores what the key's user reports, and returns how many of the runs are new."""
     rollups.lock(key.project_id)
+    # Under the lock, which deleting a session also takes.
+    named = {report.session_id for report in reports if report.session_id}
+    if Session.objects.filter(project_id=key.project_id, id__in=named).count() < len(named):
+        raise NotFound("sessionId: This project has no such session.", param="sessionId")
     mine = {"project_id": key.project_id, "user_id": key.user_id}
     runs = Rows(Run, ("external_id", "origin"), external_id__in={report.id for report in reports}, **mine)
     sessions = {run.session_id for run in runs.by_key.values()}
@@ -88,10 +92,9 @@ def record(key: Key, reports: Sequence[RunReport]) -> int:
 @transaction.atomic
 def move_runs(source: Session, target: Session | None) -> None:
     """Gives one session's runs to another. With no target, they still count in their project's totals."""
-    if not source.runs.exists():
-        return
     rollups.lock(source.project_id)
-    ids = list(source.runs.values_list("id", flat=True))
+    if not (ids := list(source.runs.values_list("id", flat=True))):
+        return
     rollups.count(-1, runs=ids)
     moved = Run.objects.filter(id__in=ids)
     if target and target.project_id != source.project_id:

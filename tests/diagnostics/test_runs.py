@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from itertools import product
 
 import pytest
 from django.db import connection
@@ -186,3 +187,23 @@ def test_a_field_spelt_another_way_is_refused_and_a_senders_own_is_ignored(membe
     assert (answer.status_code, answer.json()["param"]) == (400, "receipts.0.usage.input_tokens")
     assert member.post("/api/runs", run(session_id="x")).json()["param"] == "session_id"
     report(member, "run-1", receipt(usage=usage() | {"totalTokens": 15, "input_tokens": 10}))
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_session_may_be_deleted_while_its_runs_are_reported(member, project):
+    def act(session, number):
+        try:
+            if number == 2:
+                return sessions.delete_session(Session.objects.get(id=session), actor=SYSTEM)
+            sent = run(f"{session}-{number}", receipt(), sessionId=str(session))
+            return client_with(member.secret).post("/api/runs", sent).status_code
+        finally:
+            connection.close()
+
+    ids = [sessions.create_session(project).id for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        statuses = list(pool.map(act, *zip(*product(ids, range(6)), strict=True)))
+    assert set(statuses) <= {None, 201, 404}
+    found = member.get("/v1/usage").json()
+    by_session = sum(row["queryCount"] for row in found["bySession"])
+    assert by_session == found["total"]["queryCount"] == statuses.count(201)
