@@ -157,7 +157,7 @@ def _session_costs(ids: list[UUID], first: date, last: date, project: Project | 
     theirs = {"session_id__in": ids, **({"project": project} if project else {})}
     costs = _compute_by("session_id", ComputeDay.objects.filter(day__range=(first, last), **theirs))
     used = SessionDay.objects.filter(at__range=(_midnight(first), _midnight(last)), **theirs)
-    for id, *sums in used.values_list("session_id").annotate(*map(Sum, MEASURES)):
+    for id, *sums in used.values_list("session_id").annotate(*(Sum(name) for name in MEASURES)):
         costs[id].add_tokens(Sums(*sums))
     return costs
 
