@@ -12,6 +12,8 @@ from django.db import connections
 from psycopg import Cursor
 from psycopg.pq import Format
 
+# An array this long, as a list or as text, is worth a fresh plan.
+_MANY = {list: 20, str: 400}
 _planning_once: WeakSet[Any] = WeakSet()
 
 
@@ -28,12 +30,18 @@ def rows(query: str, parameters: Mapping[str, Any] | Sequence[Any] | None = None
             with connection.wrap_database_errors:
                 raw.execute("SET plan_cache_mode = force_generic_plan")
             _planning_once.add(raw)
-        raw.prepare_threshold = 0
+        raw.prepare_threshold = None if _is_bulk(parameters) else 0
         try:
             cursor.execute(query, parameters)
         finally:
             raw.prepare_threshold = None
         return binary.fetchall() if binary.rownumber is not None else []
+
+
+def _is_bulk(parameters: Mapping[str, Any] | Sequence[Any] | None) -> bool:
+    """A plan made while a table was small lasts until it is next analysed, and scans it for each value."""
+    values = parameters.values() if isinstance(parameters, Mapping) else parameters or ()
+    return any(len(value) > _MANY[type(value)] for value in values if type(value) in _MANY)
 
 
 def array(values: Iterable[Any]) -> str:

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from django.conf import settings
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, OperationalError
 from django.db.models import Q
 from django.utils import timezone
 
 from core.schedule import every
-from logs import archive, due, metering, policy, sql
+from logs import archive, due, metering, policy, sql, vacuum
 from logs.models import RECEIPT_LIFE, Log, Receipt, Trim
 
 logger = logging.getLogger(__name__)
@@ -48,17 +48,11 @@ def _each(work: Callable[[T], int | None], items: Iterable[T]) -> int:
     return total
 
 
-def _vacuum(*tables: str) -> None:
-    if not connection.in_atomic_block:
-        with connection.cursor() as cursor:
-            cursor.execute(f"VACUUM (SKIP_LOCKED) {', '.join(tables)}")
-
-
 def _compact(log_ids: list[int]) -> None:
     from logs import compaction
 
     if _each(compaction.compact, log_ids) >= VACUUM_AFTER_BYTES:
-        _vacuum("logs_batch")
+        vacuum.reclaim("logs_batch")
 
 
 @every(5)
@@ -80,10 +74,11 @@ def remove_lines() -> None:
         with _alone("logs: removal") as alone:
             if alone:
                 _each(retention.trim, Trim.objects.all())
-                _each(retention.purge, deleting)
+                _each(retention.purge, purged := list(deleting))
                 if cap and due.stored_bytes() > cap:
                     retention.evict(cap)
-                _vacuum("logs_batch", "logs_block")
+                for table in vacuum.TABLES:
+                    (vacuum.wipe if purged else vacuum.reclaim)(table)
     archive.sweep()
 
 

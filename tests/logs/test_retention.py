@@ -1,6 +1,7 @@
 import pyarrow.parquet as pq
 import pytest
 from django.core.files.storage import FileSystemStorage
+from django.db import connection
 
 from core import applications, sessions
 from core.audit import SYSTEM
@@ -73,6 +74,22 @@ def test_deletion_hides_at_once_and_then_removes_the_bytes(member, clock, files)
     assert messages(member) == ["line 0", "line 5"]
     assert messages(member, cursor=cursor) == ["line 5", "line 0"]
     assert sequence.read_after(Log.objects.get(), 0).evicted == 0
+
+
+@pytest.mark.django_db(transaction=True)
+def test_deleted_bytes_leave_the_databases_files(member, settings):
+    def on_disk(text):
+        with connection.cursor() as cursor:
+            cursor.execute("CHECKPOINT")
+            cursor.execute("SELECT pg_relation_filepath('logs_batch')")
+            return text.encode() in (settings.HOME.path / "postgres" / cursor.fetchone()[0]).read_bytes()
+
+    write(member, [{"ts": at(5), "message": "ZYXWVUTSRQPON"}])
+    write(member, [{"ts": at(1), "message": "ABCDEFGHIJKLM"}])
+    assert on_disk("BCDEFGHIJKL")
+    member.delete(f"{LOG}?before={at(4)}")
+    tasks.remove_lines()
+    assert (on_disk("BCDEFGHIJKL"), on_disk("YXWVUTSRQPO")) == (False, True)
 
 
 @pytest.mark.parametrize("query", ["", "?before=x", "?before=1s&instance=a"])
