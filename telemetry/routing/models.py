@@ -9,3 +9,9 @@ class Machine(models.Model):
     node = models.OneToOneField(Node, models.CASCADE, primary_key=True, related_name="+")
     # `host:port` as edges reach it.
     address = models.CharField(max_length=300)
+
+
+class Edge(models.Model):
+    """A node whose key an edge has used. Each has tokens of its own, which end with its key."""
+
+    node = models.OneToOneField(Node, models.CASCADE, primary_key=True, related_name="+")

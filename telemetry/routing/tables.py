@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -14,7 +15,7 @@ from core import live
 from core.models import App, Instance, Node
 from telemetry.link.calls import tell
 from telemetry.node.gateway.table import FORMAT, TABLE_CHANGED, Hop, Lifecycle, Offer, Route, Table, Target
-from telemetry.routing.models import Machine
+from telemetry.routing.models import Edge, Machine
 
 EDGES_GROUP = "gateway.edges"
 
@@ -80,8 +81,9 @@ class _Entry:
             return Offer.MAKE
         return Offer.RECORD if held is None and node.is_local else held
 
-    def token(self, node: Node) -> str:
-        return salted_hmac(__name__, f"{node.id} {self.app.id}", algorithm="sha256").hexdigest()[:32]
+    def token(self, edge: Node, machine: Node) -> str:
+        subject = f"{edge.id} {machine.id} {self.app.id}"
+        return salted_hmac(__name__, subject, algorithm="sha256").hexdigest()[:32]
 
 
 def _may_serve(node: Node, app: App) -> bool:
@@ -108,38 +110,45 @@ def _entries() -> list[_Entry]:
     ]
 
 
-def _edge_routes(entries: list[_Entry]) -> list[Route]:
+def _live_nodes(ids: Iterable[UUID]) -> list[Node]:
+    nodes = Node.objects.filter(id__in=ids, removed_at=None).prefetch_related("projects")
+    return list(nodes.order_by("-is_local", "created_at"))
+
+
+def _edge_routes(entries: list[_Entry], edge: Node | None = None) -> list[Route]:
     addresses = dict(Machine.objects.values_list("node_id", "address"))
-    machines = Node.objects.filter(id__in=addresses, removed_at=None).prefetch_related("projects")
-    nodes = list(machines.order_by("-is_local", "created_at"))
+    nodes = _live_nodes(addresses)
     routes = [entry.route() for entry in entries]
     for entry, route in zip(entries, routes, strict=True):
         for node in nodes:
             if (offer := entry.offer(node)) is not None:
-                route.machines.append(Hop(node.name, addresses[node.id], entry.token(node), offer))
+                token = entry.token(edge, node) if edge else ""
+                route.machines.append(Hop(node.name, addresses[node.id], token, offer))
         route.machines.sort(key=lambda hop: hop.offer)
     return routes
 
 
 def edge_table(edge: Node) -> Table:
     """`edge` is the node whose key the edge has. It learns of no project that the key may not serve."""
+    if Edge.objects.get_or_create(node=edge)[1]:
+        announce_change()
     prefetch_related_objects([edge], "projects")
-    return _table(_edge_routes([entry for entry in _entries() if _may_serve(edge, entry.app)]))
+    return _table(_edge_routes([entry for entry in _entries() if _may_serve(edge, entry.app)], edge))
 
 
 def route_of(app: App) -> Route | None:
-    """As an edge has it. None if the app cannot be reached."""
+    """As an edge has it, but for the tokens. None if the app cannot be reached."""
     return next(iter(_edge_routes([entry for entry in _entries() if entry.app == app])), None)
 
 
 def machine_table(node: Node) -> Table:
     prefetch_related_objects([node], "projects")
-    routes = []
+    edges, routes = _live_nodes(Edge.objects.values_list("node_id", flat=True)), []
     for entry in _entries():
         if entry.offer(node) is not None:
             route = entry.route()
-            route.token, route.lifecycle = entry.token(node), entry.lifecycle
-            route.may_make = entry.may_make(node)
+            route.tokens = [entry.token(edge, node) for edge in edges if _may_serve(edge, entry.app)]
+            route.lifecycle, route.may_make = entry.lifecycle, entry.may_make(node)
             route.instances = [_target(instance) for instance in entry.by_node.get(node.id, [])]
             if route.lifecycle and not _may_serve(node, entry.app):
                 route.lifecycle = Lifecycle(route.lifecycle.idle_seconds)

@@ -55,7 +55,7 @@ class Rig:
     def machine(self, *addresses):
         token = uuid.uuid4().hex
         targets = [Target(name=f"at-{address}", address=address, state="running") for address in addresses]
-        folder = self._state(token=token, instances=targets)
+        folder = self._state(tokens=[token], instances=targets)
         machine = Machine(
             Link("", ""), Watcher(folder, "off"), folder, lambda _, line: self.lines.append(line)
         )

@@ -71,9 +71,21 @@ def test_a_token_is_for_one_app_on_one_machine(app, project, node):
             register(each, where)
     given = [hop.token for route in tables.edge_table(node).routes for hop in route.machines]
     assert sorted(given) == sorted(
-        {route.token for each in both for route in tables.machine_table(each).routes}
+        {token for each in both for route in tables.machine_table(each).routes for token in route.tokens}
     )
     assert len(given) == 4
+
+
+def test_a_machine_believes_an_edge_only_while_its_key_may_serve_the_app(app):
+    holder = machine("holder")
+    register(app, holder)
+    kept, narrowed, revoked = edges = [nodes.create_node(name, actor=SYSTEM)[0] for name in "abc"]
+    tokens = [tables.edge_table(edge).routes[0].machines[0].token for edge in edges]
+    assert set(tables.machine_table(holder).routes[0].tokens) == set(tokens)
+    nodes.limit_node(narrowed, [], actor=SYSTEM)
+    nodes.remove_node(revoked, actor=SYSTEM)
+    assert tables.machine_table(holder).routes[0].tokens == tokens[:1]
+    assert tables.edge_table(kept).routes[0].machines[0].token == tokens[0]
 
 
 def test_an_edge_gets_no_template_and_no_instances(app, node):

@@ -86,7 +86,7 @@ class Feed:
     def _use(self, table: Table) -> None:
         self.digest = table.digest
         self.by_host = {host: route for route in table.routes for host in route.hosts}
-        self.by_token = {route.token.encode(): route for route in table.routes if route.token}
+        self.by_token = {token.encode(): route for route in table.routes for token in route.tokens}
         self.by_app = {route.app_id: route for route in table.routes}
 
     def _save(self, table: Table) -> None:

@@ -74,8 +74,8 @@ class Route(Struct, kw_only=True, omit_defaults=True):
     trust_incoming: bool
     # For an edge.
     machines: list[Hop] = []
-    # For a machine.
-    token: str = ""
+    # For a machine: the token of each edge that may serve the app.
+    tokens: list[str] = []
     instances: list[Target] = []
     lifecycle: Lifecycle | None = None
     # No other machine has an instance that is running or can be woken.
