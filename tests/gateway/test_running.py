@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -17,6 +18,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from playwright.sync_api import expect
 
 from tests.gateway.origin import Origin
+from tests.gateway.relay import Relay
 from tests.support.engine import IMAGE
 from tests.support.needs import eventually, free_port
 from tests.support.stack import SANDSCOPE
@@ -33,7 +35,8 @@ class Site:
 
     def get(self, path="/", port=None, host=None):
         url = f"http://127.0.0.1:{port or self.stack.gateway_port}{path}"
-        return httpx.get(url, headers={"Host": host or self.host}, timeout=90)
+        # A client that verifies spends longer on loading certificates than on the request.
+        return httpx.get(url, headers={"Host": host or self.host}, timeout=90, verify=False)
 
     def configure(self, **settings):
         self.stack.core.patch(self.path, json=settings).raise_for_status()
@@ -83,9 +86,9 @@ def running(key, folder, *arguments):
         process.wait(30)
 
 
-def listens(port):
+def answer(site, port):
     with contextlib.suppress(httpx.TransportError):
-        return httpx.get(f"http://127.0.0.1:{port}", timeout=60)
+        return site.get(port=port)
 
 
 def test_a_registered_instance_is_served_logged_and_counted(site, origin):
@@ -152,22 +155,26 @@ def test_with_one_of_two_nodes_stopped_a_trace_reads_edge_machine_app(stack, sit
     assert (lone["status"], lone["events"][-1]["name"]) == ("error", "sbx.table.waited")
 
 
-def test_an_edge_serves_from_disk_without_core_and_ends_when_its_key_is_revoked(
-    stack, site, origin, tmp_path
-):
-    site.register(origin.address)
-    owner, port = stack.core.post("/core/v1/sandbox/nodes", json={"name": "edge"}).json(), free_port()
-    edge = ["edge", "--port", port, "--core"]
-    with running(owner["key"], tmp_path, *edge, stack.url):
-        eventually(lambda: listens(port) and site.get(port=port).status_code == 200)
-    with running(owner["key"], tmp_path, *edge, f"http://{origin.address}/status/503"):
-        eventually(lambda: listens(port))
-        assert site.line_of(site.get(port=port))["status"] == 200
-    with running(owner["key"], tmp_path, *edge, stack.url) as process:
-        eventually(lambda: listens(port))
-        stack.core.delete(f"/core/v1/sandbox/nodes/{owner['id']}")
-        assert process.wait(60) == 1
-    assert not (tmp_path / "table.json").exists()
+def test_traffic_flows_without_core_and_an_edge_ends_when_its_key_is_revoked(stack, site, origin, tmp_path):
+    owner, port = stack.core.post("/core/v1/sandbox/nodes", json={"name": "far"}).json(), free_port()
+    site.register(origin.address, node_id=owner["id"])
+    with Relay(stack.port) as core:
+        node = ["node", "--core", core.url, "--discover", "off", "--gateway-listen", "127.0.0.1:0"]
+        edge = [owner["key"], tmp_path / "edge", "edge", "--core", core.url, "--port", port]
+        with running(owner["key"], tmp_path / "node", *node):
+            with running(*edge):
+                eventually(lambda: (response := answer(site, port)) and response.status_code == 200)
+                core.cut()
+                responses = [site.get(port=port) for _ in range(3)]
+            with running(*edge) as restarted:
+                responses.append(eventually(lambda: answer(site, port)))
+                assert [response.status_code for response in responses] == [200] * 4
+                assert site.lines(request_id=responses[0].headers["X-Request-Id"]) == []
+                core.mend()
+                assert [site.line_of(response)["status"] for response in responses] == [200] * 4
+                stack.core.delete(f"/core/v1/sandbox/nodes/{owner['id']}")
+                assert restarted.wait(60) == 1
+    assert not (tmp_path / "edge/table.json").exists()
 
 
 def web_server(port):
@@ -197,7 +204,7 @@ def test_an_instance_is_made_stopped_when_idle_and_woken(site, made):
         "env": {"GREETING": "one"},
         "port": port,
     }
-    site.configure(lifecycle={"idle_seconds": 2, "template": template}, traces={"sample_rate": 1})
+    site.configure(lifecycle={"idle_seconds": 1, "template": template}, traces={"sample_rate": 1})
 
     with ThreadPoolExecutor() as threads:
         firsts = list(threads.map(lambda _: site.get(), range(4)))
@@ -218,9 +225,22 @@ def test_an_instance_is_made_stopped_when_idle_and_woken(site, made):
     assert (site.total("instances_made"), site.total("wakes")) == (1, 1)
 
     site.configure(lifecycle={"idle_seconds": 1, "template": template | {"env": {"GREETING": "two"}}})
-    eventually(lambda: site.points()[-1]["instances_stopped"] == 1)
-    assert site.get().text == "two\n"
+    eventually(lambda: site.points()[-1]["instances_stopped"] == 1 and site.get().text == "two\n")
     assert len(made()) == 1
+
+
+def test_a_start_is_recorded_even_if_its_caller_leaves(site, made):
+    port = free_port()
+    command = ["sh", "-c", f"until [ -d /www ]; do sleep 0.05; done; {web_server(port)}"]
+    site.configure(
+        lifecycle={"idle_seconds": 60, "template": {"image": IMAGE, "command": command, "port": port}}
+    )
+    with socket.create_connection(("127.0.0.1", site.stack.gateway_port)) as caller:
+        caller.sendall(f"GET / HTTP/1.1\r\nHost: {site.host}\r\n\r\n".encode())
+        [container] = eventually(lambda: [each for each in made() if each.status == "running"])
+    container.exec_run("mkdir /www")
+    [line] = eventually(lambda: site.lines(kind="request"))
+    assert (line["status"], line["instance"], site.total("instances_made")) == (499, container.name, 1)
 
 
 def test_a_template_that_cannot_serve_is_a_502(site, made):
@@ -252,7 +272,6 @@ def test_only_a_managed_container_is_stopped_or_woken(site, containers):
     assert [site.get().text for _ in range(2)] == ["false\n"] * 2
     site.configure(lifecycle={"idle_seconds": 600})
     started["false"].stop()
-    eventually(lambda: site.points()[-1]["instances_stopped"] == 2)
     assert site.get().text == "true\n"
 
     started["true"].pause()

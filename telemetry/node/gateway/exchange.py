@@ -59,6 +59,8 @@ class Exchange:
     # The rest of a streamed body, until something starts to send it.
     _unread: AsyncIterator[bytes] | None = None
     events: tuple[SpanEvent, ...] = ()
+    # The wake or the making of an instance, if this request began it.
+    start: asyncio.Task[Any] | None = None
     # More for the request's line.
     fields: dict[str, Any] | None = None
 

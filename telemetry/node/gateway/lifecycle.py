@@ -42,6 +42,16 @@ class Started:
     woken_from: str = ""
     cause: str = ""
 
+    def tell(self, exchange: Exchange, took_ms: float) -> None:
+        exchange.instance = self.target
+        if self.woken_from:
+            exchange.note("sbx.instance.woken", {"sbx.wake_ms": took_ms, "sbx.wake_from": self.woken_from})
+            wake = {"from": self.woken_from, "ms": took_ms}
+            exchange.fields = {"wake": wake, "attributes": {"stopped_by": self.cause}}
+        else:
+            exchange.note("sbx.instance.made", {"sbx.make_ms": took_ms})
+            exchange.fields = {"attributes": {"instance_made_ms": took_ms}}
+
 
 class Lifecycles:
     def __init__(
@@ -50,7 +60,7 @@ class Lifecycles:
         self._watcher, self._feed, self._instances = watcher, feed, instances
         self._pool, self._load, self._write = pool, load, write
         # By app. Requests that arrive meanwhile all wait for the one start.
-        self.starting: dict[str, asyncio.Task[Started | Refusal]] = {}
+        self.starting: dict[str, asyncio.Task[Refusal | None]] = {}
         # By container.
         self._stops: dict[str, asyncio.Task[None]] = {}
         self._stopped_run: dict[str, int | None] = {}
@@ -71,24 +81,19 @@ class Lifecycles:
         )
 
     async def wait_for_instance(self, route: Route, exchange: Exchange) -> None:
-        """Only the request that begins a start has it in its line and its span."""
-        first = route.app_id not in self.starting
-        if first:
-            self.starting[route.app_id] = asyncio.create_task(self._start(route))
-        began = monotonic()
-        started = await asyncio.shield(self.starting[route.app_id])
-        if isinstance(started, Refusal):
-            raise Refusal(started.status, started.message)
-        took_ms = round((monotonic() - began) * 1000, 1)
-        if first and started.woken_from:
-            exchange.note("sbx.instance.woken", {"sbx.wake_ms": took_ms, "sbx.wake_from": started.woken_from})
-            wake = {"from": started.woken_from, "ms": took_ms}
-            exchange.fields = {"wake": wake, "attributes": {"stopped_by": started.cause}}
-        elif first:
-            exchange.note("sbx.instance.made", {"sbx.make_ms": took_ms})
-            exchange.fields = {"attributes": {"instance_made_ms": took_ms}}
+        """Only the request that begins a start has it in its line and its span, even if its caller leaves."""
+        if route.app_id not in self.starting:
+            exchange.start = self.starting[route.app_id] = asyncio.create_task(self._start(route, exchange))
+        if refusal := await asyncio.shield(self.starting[route.app_id]):
+            raise Refusal(refusal.status, refusal.message)
 
-    async def _start(self, route: Route) -> Started | Refusal:
+    async def look_again(self, route: Route) -> None:
+        """Docker's event for a container that has just ended may still be on its way."""
+        managed = [target for target in self._instances.running(route) if target.managed]
+        await asyncio.gather(*(self._watcher.refresh(target.container_id) for target in managed))
+
+    async def _start(self, route: Route, exchange: Exchange) -> Refusal | None:
+        began, started = monotonic(), None
         try:
             started = await self._wake(route) or await self._make(route)
             await self._wait_until_ready(started.target.container_id)
@@ -102,7 +107,9 @@ class Lifecycles:
             return refusal
         finally:
             del self.starting[route.app_id]
-        return started
+            if started:
+                started.tell(exchange, round((monotonic() - began) * 1000, 1))
+        return None
 
     @property
     def _docker(self) -> docker.APIClient:
@@ -142,7 +149,9 @@ class Lifecycles:
         self._watcher.adopt(id)
         await self._watcher.ask(self._docker.start, id)
         self._platform_line(route, "instance.made", instance=name, version=template.image)
-        return Started(Target(name=name, address="", state="running", container_id=id))
+        return Started(
+            Target(name=name, address="", state="running", version=template.image, container_id=id)
+        )
 
     async def _wait_until_ready(self, id: str) -> None:
         deadline = monotonic() + READY_SECONDS

@@ -5,6 +5,7 @@ import socket
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 
 import msgspec
 
@@ -82,12 +83,18 @@ class Machine(Proxy):
         try:
             if route.app_id in self.lifecycles.starting or not self.instances.running(route):
                 route = await self._bring_up(exchange, route)
-            if not await self._pass_on(exchange, route):
-                known = self.instances.all(route)
-                if from_edge and not (last and known):
-                    raise Declined("not_there")
-                exchange.instance = exchange.instance or next(iter(known), None)
-                raise Refusal(502, "No instance of the app accepts connections.")
+            if await self._pass_on(exchange, route):
+                return
+            if route.lifecycle and not exchange.start:
+                await self.lifecycles.look_again(route)
+                route = await self._bring_up(exchange, route)
+                if await self._pass_on(exchange, route):
+                    return
+            known = self.instances.all(route)
+            if from_edge and not (last and known):
+                raise Declined("not_there")
+            exchange.instance = exchange.instance or next(iter(known), None)
+            raise Refusal(502, "No instance of the app accepts connections.")
         finally:
             self.load.leave(route.app_id)
 
@@ -156,6 +163,11 @@ class Machine(Proxy):
     def record(self, exchange: Exchange) -> None:
         route = exchange.route
         assert route
+        if exchange.start and not exchange.start.done():
+            # The caller has left, but the line must still tell of the start.
+            exchange.ended = exchange.ended or monotonic()
+            exchange.start.add_done_callback(lambda _: self.record(exchange))
+            return
         self._write(route.app_id, records.request_line(exchange))
         if exchange.part and exchange.part.sampled:
             self.spans.by_project.add(route.project_id, records.span(exchange, route, records.MACHINE_SCOPE))
