@@ -50,8 +50,9 @@ def send_pending(feed_id: int) -> float | None:
     if not feeds.filter(leased_until__lte=now, retry_at__lte=now).update(
         lease=lease, leased_until=now + runners.LEASE
     ):
-        retry_at = feeds.filter(retry_at__gt=now).values_list("retry_at", flat=True).first()
-        return (retry_at - now).total_seconds() if retry_at else None
+        # Whoever holds the lease may have died.
+        waits = feeds.values_list("retry_at", "leased_until").first()
+        return max((max(waits) - now).total_seconds(), 0) if waits else None
     held = Feed.objects.filter(id=feed_id, lease=lease)
     try:
         return _take_turn(held.select_related("destination__project__account__plan").get())
@@ -79,6 +80,9 @@ def _take_turn(feed: Feed) -> float | None:
         if batch.records:
             _send(feed, batch.records, outcome)
         if outcome.retry:
+            # Else a receiver that limits its rate would get the start of a split batch for ever.
+            if batch.first and (answered := outcome.counts.total()):
+                _settle(feed, batch.first(answered), outcome)
             return _back_off(feed, outcome.retry)
         _settle(feed, batch, outcome)
         if account.plan.egress_included_gb is not None:

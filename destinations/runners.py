@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 # A request must end within the lease that was renewed just before it.
 REQUEST_SECONDS = 10
-LEASE = timedelta(seconds=20)
+LEASE = timedelta(seconds=15)
 # A process wakes a worker for one project at most this often, and a runner looks again this long after
 # a wake-up, so it finds what came in between.
 WAKE_INTERVAL = 0.5

@@ -109,9 +109,10 @@ def _pending(feed: Feed) -> tuple[int, datetime | None]:
         return spans["count"], spans["oldest"]
     if not (logs := list(backlog.pending_logs(feed).values_list("id", "done", "end"))):
         return 0, None
-    from destinations.sources.lines import oldest_pending
+    from destinations.sources import lines
 
-    return sum(end - done for _, done, end in logs), oldest_pending(log[:2] for log in logs[:LAG_LOGS])
+    count = lines.count_pending(feed.destination, logs)
+    return count, lines.oldest_pending(log[:2] for log in logs[:LAG_LOGS]) if count else None
 
 
 def _replayable(feed: Feed | None, replays: list[Feed]) -> dict[str, datetime] | None:

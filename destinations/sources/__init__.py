@@ -25,6 +25,8 @@ class Batch:
     lost: Counter[str] = field(default_factory=Counter)
     # The first and last `ts` of its lines, in nanoseconds: what to replay if they are not sent.
     time_range: list[int] | None = None
+    # The batch of only its first so many records, if the cursor can stop after any of them.
+    first: "Callable[[int], Batch] | None" = None
 
 
 class Source(Protocol):

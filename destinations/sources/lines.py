@@ -33,6 +33,8 @@ SHARE_OF_REQUEST = 0.85
 # These bound one transaction of giving up.
 STALE_BYTES = 16 * 2**20
 STALE_SECONDS = 2
+# These bound what one status reads.
+COUNTED_BYTES, COUNTED_LINES = 16 * 2**20, 100_000
 
 
 @dataclass
@@ -72,9 +74,15 @@ def take(feed: Feed) -> Batch | None:
     table = table.append_column("app", pa.array(apps).take(places))
     table = table.append_column("project", pa.repeat(feed.destination.project.name, len(table)))
     table = table if wanted.all() else table.filter(wanted)
-    batch = _batch(runs.through, losses)
-    batch.records, batch.time_range = table, _extremes(schema.integers(table["ts"])) or None
+    batch = _batch(runs.through, losses, table)
+    # Evicted lines are counted only as a whole.
+    batch.first = None if losses else lambda count: _up_to_its_last(table.slice(0, count))
     return batch
+
+
+def _up_to_its_last(table: pa.Table) -> Batch:
+    reached = dict(zip(table["log"].to_pylist(), table["seq"].to_pylist(), strict=True))
+    return _batch(reached, {}, table)
 
 
 def take_stale(feed: Feed, cutoff: datetime) -> Batch | None:
@@ -110,11 +118,7 @@ def take_stale(feed: Feed, cutoff: datetime) -> Batch | None:
             reached[log_id], done, most = through, through, 100_000
             if len(fresh):
                 break
-    if not reached:
-        return None
-    batch = _batch(reached, losses)
-    batch.time_range = _extremes([stamp for loss in losses.values() for stamp in loss.stamps]) or None
-    return batch
+    return _batch(reached, losses) if reached else None
 
 
 def request(records: pa.Table) -> Any:
@@ -128,6 +132,15 @@ def probe(destination: Destination) -> Any:
     written = write_lines(pa.Table.from_pylist([line], unnamed))
     write_attributes(written.resource_logs[0].resource.attributes, probe_resource(destination))
     return written
+
+
+def count_pending(destination: Destination, logs: list[tuple[int, int, int]]) -> int:
+    """`logs` has each one's id, cursor and end. Lines past what a status can afford to read all count."""
+    if set(destination.kinds) == set(KINDS):
+        return sum(end - done for _, done, end in logs)
+    runs = read_many({id: done for id, done, _ in logs}, max_bytes=COUNTED_BYTES, max_lines=COUNTED_LINES)
+    unread = sum(max(end - runs.through.get(id, done), 0) for id, done, end in logs)
+    return int(_wanted(destination, runs.table).sum()) + sum(runs.evicted.values()) + unread
 
 
 def oldest_pending(logs: Iterable[tuple[int, int]]) -> datetime | None:
@@ -162,7 +175,9 @@ def _wanted(destination: Destination, table: pa.Table) -> Any:
     return wanted
 
 
-def _batch(reached: dict[int, int], losses: dict[tuple[int, str], _Loss]) -> Batch:
+def _batch(
+    reached: dict[int, int], losses: dict[tuple[int, str], _Loss], records: pa.Table | None = None
+) -> Batch:
     def advance(feed: Feed) -> None:
         # An app may have been deleted while the request was under way.
         present = set(Log.objects.filter(id__in=reached).values_list("id", flat=True))
@@ -174,7 +189,12 @@ def _batch(reached: dict[int, int], losses: dict[tuple[int, str], _Loss]) -> Bat
     lost: Counter[str] = Counter()
     for (_, reason), loss in losses.items():
         lost[reason] += loss.lines
-    return Batch(advance=advance, lost=lost)
+    if records is None:
+        time_range = _extremes([stamp for loss in losses.values() for stamp in loss.stamps])
+        return Batch(advance=advance, lost=lost, time_range=time_range)
+    return Batch(
+        advance=advance, lost=lost, records=records, time_range=_extremes(schema.integers(records["ts"]))
+    )
 
 
 def _write_notice(destination: Destination, log: Log, reason: str, loss: _Loss) -> None:

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -43,16 +43,19 @@ def take(feed: Feed) -> Batch | None:
         if room <= 0 or count == MAX_SPANS:
             through = sequence
             break
-    spans = []
-    for record, app in pending.filter(sequence__lte=through).values_list("record", "app__name"):
+    spans, numbers = [], []
+    for number, record, app in pending.filter(sequence__lte=through).values_list(
+        "sequence", "record", "app__name"
+    ):
         span = store.decode(record)
         span.resource = {"service.name": app, "sandscope.project": project.name} | span.resource
         spans.append(span)
+        numbers.append(number)
 
-    def advance(feed: Feed) -> None:
-        feed.position = through
+    def first(count: int) -> Batch:
+        return Batch(records=spans[:count], advance=_move_to(numbers[count - 1]))
 
-    return Batch(records=spans, advance=advance)
+    return Batch(records=spans, advance=_move_to(through), first=first)
 
 
 def take_stale(feed: Feed, cutoff: datetime) -> Batch | None:
@@ -62,11 +65,14 @@ def take_stale(feed: Feed, cutoff: datetime) -> Batch | None:
         return None
     through = pending.filter(received_at__lt=cutoff).aggregate(last=Max("sequence"))["last"]
     count = pending.filter(sequence__lte=through).aggregate(all=Count("id"))["all"]
+    return Batch(lost=Counter({reason_for(feed, oldest): count}), advance=_move_to(through))
 
+
+def _move_to(sequence: int) -> Callable[[Feed], None]:
     def advance(feed: Feed) -> None:
-        feed.position = through
+        feed.position = sequence
 
-    return Batch(lost=Counter({reason_for(feed, oldest): count}), advance=advance)
+    return advance
 
 
 def request(records: Sequence[SpanRecord]) -> Any:

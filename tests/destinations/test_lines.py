@@ -83,6 +83,7 @@ def test_only_the_chosen_kinds_and_apps_are_sent(create, member, project, app, s
     member.patch("/v1/destinations/sink", {"apps": "all"})
     write(other, "other")
     ingest.append(catalog.command_log(session), [{"message": "a sandbox's own output"}])
+    assert status(member)["pending"] == 3
     export()
     assert sorted(collector.messages) == ["api", "later", "other"]
     assert status(member)["today"]["sent"]["logs"] == 3

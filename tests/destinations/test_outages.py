@@ -2,13 +2,17 @@
 
 from decimal import Decimal
 
+import pytest
 from django.utils import timezone
 
-from core import billing
+from core import applications, billing
+from core.audit import SYSTEM
 from core.models import Account
 from destinations import backlog, delivery, transport
 from destinations.models import Feed
 from logs import retention
+from telemetry.traces.records import SpanRecord
+from telemetry.traces.store import store_spans
 from tests.destinations.conftest import events, export, export_for, notices, status, write
 
 
@@ -130,7 +134,7 @@ def test_a_worker_that_lost_its_lease_counts_nothing(create, member, app, collec
 
     def stall(*arguments):
         monkeypatch.undo()
-        assert delivery.send_pending(Feed.objects.get().id) is None and collector.messages == []
+        assert delivery.send_pending(Feed.objects.get().id) > 10 and collector.messages == []
         clock.shift(30)
         export()
         return post(*arguments)
@@ -151,3 +155,22 @@ def test_a_replay_keeps_to_its_range_and_can_be_stopped(create, member, app, col
     assert collector.messages == ["day 3", "day 2"]
     for bad in ({}, {"since": "soon"}, window | {"until": "2019-01-01"}):
         assert member.post("/v1/destinations/sink/replay", bad).status_code == 400
+
+
+@pytest.mark.parametrize("signal", ["logs", "traces"])
+def test_a_receiver_that_limits_its_rate_gets_each_record_once(
+    create, member, project, app, collector, clock, signal
+):
+    create(signals=[signal], protocol="http/json", compression="none")
+    Feed.objects.update(max_bytes=40_000)
+    names = [f"{number:016x}" for number in range(1, 601)]
+    write(app, *names[:300])
+    write(applications.create_app(project, "other", actor=SYSTEM), *names[300:])
+    times = {"start_ns": 1, "end_ns": 2}
+    spans = [SpanRecord(app_id=app.id, trace_id="a" * 32, span_id=name, name=name, **times) for name in names]
+    store_spans(project, spans)
+    collector.answer = lambda call: 429 if collector.calls[-1].status == 200 else 200
+    export_for(clock, 300, step=20)
+    got = collector.messages if signal == "logs" else [span.name for _, span in collector.records(signal)]
+    assert sorted(got) == names
+    assert (status(member)["today"]["sent"][signal], status(member)["pending"]) == (600, 0)

@@ -1,13 +1,14 @@
 """Export through the running product, with its real worker and beat."""
 
 import json
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from tests.destinations.conftest import Collector, status
 from tests.otlp import messages
-from tests.support.needs import eventually
+from tests.support.needs import eventually, program
 from tests.support.stack import Stack
 
 
@@ -63,9 +64,25 @@ def test_a_failing_destination_reaches_a_webhook(stack):
     assert json.loads(hook.calls[1].body)["type"] == "destination.failing"
 
 
-def test_a_worker_killed_in_mid_batch_loses_nothing(tmp_path):
-    with Stack(tmp_path, "--discover", "off") as stack, Collector() as collector:
+def certificate(folder):
+    """A new one for loopback, in one file with its key."""
+    command = "req -x509 -newkey ed25519 -nodes -subj /CN=sink -addext subjectAltName=IP:127.0.0.1"
+    folder.mkdir()
+    both = folder / "both.pem"
+    subprocess.run([program("openssl"), *command.split(), "-keyout", both, "-out", both], check=True)
+    return both
+
+
+def test_a_worker_killed_in_mid_batch_loses_nothing_over_https(tmp_path):
+    trusted, unknown = certificate(tmp_path / "trusted"), certificate(tmp_path / "unknown")
+    with (
+        Stack(tmp_path, "--discover", "off", SSL_CERT_FILE=str(trusted)) as stack,
+        Collector(certificate=trusted) as collector,
+        Collector(certificate=unknown) as impostor,
+    ):
         member, worker = prepared(stack), stack.child("worker")
+        refused = member.post("/v1/destinations", json={"name": "impostor", "endpoint": impostor.url})
+        assert (refused.status_code, "TLS" in refused.text, impostor.calls) == (422, True, [])
         add(member, "sink", collector)
 
         def kill_once(call):
@@ -74,8 +91,9 @@ def test_a_worker_killed_in_mid_batch_loses_nothing(tmp_path):
 
         collector.answer = kill_once
         lines = [f"line {number}" for number in range(100)]
-        post(member, lines)
+        post(member, lines[:99])
+        eventually(lambda: not worker.is_running() and stack.child("worker"))
+        post(member, lines[99:])
         eventually(lambda: status(member)["today"]["sent"]["logs"], timeout=120)
-        assert not worker.is_running()
         assert collector.messages == lines
         assert (status(member)["today"]["sent"]["logs"], status(member)["pending"]) == (100, 0)

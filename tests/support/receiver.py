@@ -1,6 +1,7 @@
 """An HTTP server on loopback that records what it is sent, and answers as a test tells it to."""
 
 import gzip
+import ssl
 import threading
 import time
 from dataclasses import dataclass
@@ -27,9 +28,13 @@ class Receiver(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, port=0):
+    def __init__(self, port=0, certificate=None):
         super().__init__(("127.0.0.1", port), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if certificate:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(certificate)
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         self.calls = []
         self.answer = lambda call: 200
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
