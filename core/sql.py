@@ -13,7 +13,7 @@ from psycopg import Cursor
 from psycopg.pq import Format
 
 # An array this long, as a list or as text, is worth a fresh plan.
-_MANY = {list: 20, str: 400}
+_MANY: dict[type, int] = {list: 20, str: 400}
 _planning_once: WeakSet[Any] = WeakSet()
 
 

@@ -1,5 +1,6 @@
 import os
 from importlib import import_module
+from typing import Any
 
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.asgi import get_asgi_application
@@ -19,12 +20,12 @@ routings = [
 ]
 http_routes = [route for routing in routings for route in routing.http_routes]
 websocket_routes = [route for routing in routings for route in routing.websocket_routes]
+handler: Any = ApiHandler(serve_static(django_application))
+views: Any = re_path("", handler)
 
 application = ProtocolTypeRouter(
     {
-        "http": limit_body(
-            URLRouter([*http_routes, re_path("", ApiHandler(serve_static(django_application)))])
-        ),
+        "http": limit_body(URLRouter([*http_routes, views])),
         "websocket": URLRouter(websocket_routes),
     }
 )

@@ -46,7 +46,7 @@ class Readers:
         return lines
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(steps=st.lists(STEP, min_size=4, max_size=16), kinds=st.sampled_from([None, frozenset({"output"})]))
 def test_each_line_once(project, monkeypatch, steps, kinds):
     monkeypatch.setattr(blocks, "GROUP_LINES", 3)

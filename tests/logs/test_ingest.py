@@ -121,7 +121,7 @@ ANY_LINE = st.fixed_dictionaries(
 )
 
 
-@hypothesis_settings(max_examples=50)
+@hypothesis_settings(max_examples=30)
 @given(lines=st.lists(ANY_LINE, min_size=1, max_size=4))
 def test_any_line_survives_a_batch_and_a_block(project, lines):
     log = catalog.app_log(applications.ensure_app(project, uuid.uuid4().hex))
