@@ -37,6 +37,8 @@ class Chart:
     markers: Sequence[Marker] = ()
     # Where a click on a bucket leads. `{from}` and `{to}` become its bounds.
     link: str = ""
+    # What it says while it has nothing but a limit to draw.
+    blank: str = "Nothing in this range"
     zooms_on_click: bool = False
     # A live view adds to the bars only what happened after this time.
     counted_until: float | None = None
@@ -48,6 +50,10 @@ class Chart:
     @property
     def shown(self) -> list[Series]:
         return [one for one in self.series if any(value is not None for value in one.values.values())]
+
+    @property
+    def is_blank(self) -> bool:
+        return all(series.kind == "limit" for series in self.shown)
 
     def description(self) -> dict[str, Any]:
         shown = self.shown

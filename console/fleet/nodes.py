@@ -81,7 +81,8 @@ def host_charts(node: Node, range_name: str) -> list[Chart]:
     history = hosts.history(node, range_name)
     points = {point["start"].timestamp(): point for point in history["points"]}
     step = history["resolution_seconds"]
-    frame = {"start": min(points), "end": max(points), "step": step}
+    blank = f"Nothing yet. A point comes every {units.duration(step)}."
+    frame = {"start": min(points), "end": max(points), "step": step, "blank": blank}
     cpu, memory, disk = ({time: point[field] for time, point in points.items()} for field in hosts.EXTREMES)
     total = Series("Total", dict.fromkeys(points, node.host.get("total_memory_bytes")), "limit")
     return [

@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from django.conf import settings
+
+from console import units
 from console.charts import Chart, Color, Marker, Series
 from console.fleet.ends import end_status
 from console.ranges import TimeRange
@@ -43,6 +46,7 @@ def _marker(milestone: Milestone) -> Marker:
 def sample_charts(session: Session, span: TimeRange, markers: Sequence[Marker]) -> list[Chart]:
     history = session_chart(session, span.start, span.end)
     frame: dict[str, Any] = {"start": span.start, "end": span.end, "step": history.resolution_seconds}
+    frame["blank"] = f"Nothing here. It is sampled every {units.duration(settings.SAMPLE_INTERVAL)}."
 
     def values(field: str) -> dict[float, Any]:
         return {point.at: getattr(point, field) for point in history.points}
