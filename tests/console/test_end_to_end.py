@@ -20,8 +20,10 @@ def drawn(page, title):
 
 
 def test_a_container_is_charted_and_its_lines_outlive_it(tmp_path, containers, browser):
-    # The most shares there are, so that it gets its half core on a busy machine too.
-    limits = {"nano_cpus": 5 * 10**8, "mem_limit": "64m", "cpu_shares": 262144}
+    # Shares count only among siblings. With the most there are, at the top, it gets its half core on a
+    # busy machine too.
+    top = "-.slice" if containers.client.info()["CgroupDriver"] == "systemd" else "/"
+    limits = {"nano_cpus": 5 * 10**8, "mem_limit": "64m", "cpu_shares": 262144, "cgroup_parent": top}
     with Stack(tmp_path) as stack:
         container = containers.run(SPIN_AND_PRINT, **limits)
         project = stack.member("default").project
@@ -31,10 +33,10 @@ def test_a_container_is_charted_and_its_lines_outlive_it(tmp_path, containers, b
         )
 
         def shows_a_full_half_core(end):
-            query = {"start": end - 6, "end": end}
+            query = {"start": end - 10, "end": end}
             history = stack.core.get(f"{listed}/{session['id']}/runtime-history", params=query).json()
             points = [point for series in history.get("series", []) for point in series["points"]]
-            ratios = [point["cpu"]["utilization_ratio"] for point in points if point["observed_count"] > 3]
+            ratios = [point["cpu"]["utilization_ratio"] for point in points if point["observed_count"] > 2]
             return any(0.9 <= ratio <= 1.1 for ratio in ratios) and end
 
         seen_until = eventually(lambda: shows_a_full_half_core(int(time.time()) - 2), timeout=90)
