@@ -45,4 +45,6 @@ def read_headers(source: io.BufferedIOBase) -> dict[str, str]:
         if name.lower() in map(str.lower, headers):
             raise GlacError(f"Line {number} of the headers repeats an earlier line's name.", status=400)
         headers[name] = value
+    if not headers:
+        raise GlacError("The headers are empty. To send none, pass --no-headers.", status=400)
     return headers

@@ -26,6 +26,8 @@ def test_destinations_from_creation_to_removal(command, tmp_path):
         said += command.screen("destinations", "update", "grafana", "--header", "X-Key", answers=typed)
         said += command("destinations", "test", "grafana").out
         assert receiver.calls[-1].headers["X-Key"] == "hidden"
+        assert "empty" in command("destinations", "update", "grafana", "--headers", "-", code=1).err
+        assert command.json("destinations", "update", "grafana", "--no-headers")["header_names"] == []
         receiver.answer = lambda call: 401
         assert "401" in command("destinations", "test", "grafana", code=1).err
     assert command.json("destinations", "get", "grafana")["signals"] == ["logs"]

@@ -16,6 +16,7 @@ settings_options = together(
     *(click.option(f"--{signal}-endpoint", metavar="URL") for signal in ("logs", "metrics", "traces")),
     click.option("--headers", metavar="FILE", help="`Name: value` lines, or - for standard input."),
     click.option("--header", "asked", metavar="NAME", multiple=True, help="Ask for this header's value."),
+    click.option("--no-headers", is_flag=True, help="Send no headers."),
     click.option("--signals", metavar="LIST", help="Any of logs,metrics,traces."),
     click.option("--kinds", metavar="LIST", help="Any of output,requests,platform."),
     click.option("--apps", metavar="LIST", help="all, or names with commas between them."),
@@ -99,14 +100,16 @@ def rm(name: str, yes: bool) -> None:
         output.say(f"Removed {name}.")
 
 
-def _settings(*, headers: str | None, asked: tuple[str, ...], **options: str | None) -> dict[str, Any]:
+def _settings(
+    *, headers: str | None, asked: tuple[str, ...], no_headers: bool, **options: str | None
+) -> dict[str, Any]:
     settings: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     for name in settings.keys() & {"signals", "kinds", "apps"}:
         if (name, settings[name]) != ("apps", "all"):
             settings[name] = settings[name].replace(",", " ").split()
     if not all(re.fullmatch(r"[\w-]+", name) for name in asked):
         raise click.UsageError("--header takes only a name, and asks for the value. Or use --headers FILE.")
-    if headers is not None or asked:
+    if headers is not None or asked or no_headers:
         given = {} if headers is None else _read_headers(headers)
         settings["headers"] = given | {name: ask_secret(f"Value of {name}") for name in asked}
     return settings
