@@ -12,7 +12,6 @@ from docker.types import LogConfig
 from telemetry.node.docker.watcher import Watcher
 from telemetry.node.shipping.engine import Engine
 from telemetry.node.shipping.entries import FORGET
-from telemetry.node.shipping.position import decode
 from telemetry.node.shipping.reader import Reader
 from telemetry.node.shipping.spool import Spool
 from tests.support.engine import IMAGE
@@ -66,9 +65,9 @@ class Bench:
             await asyncio.sleep(0.05)
 
     async def to_the_end(self):
-        """Removes the container once its log is drained, so that nothing more can come."""
+        """Removes the container once its reader has finished, so that nothing more can come."""
         await self.do("wait")
-        await self.until(lambda: any(decode(saved).drained for saved in self.spool.positions.values()))
+        await self.until(lambda: self.reader.finished)
         await self.do("remove")
         await self.until(self.forgotten)
 

@@ -58,6 +58,7 @@ class Reader:
         self._rotation = rotation_of(container.log_driver, container.log_options)
         self._changed = asyncio.Event()
         self._problem = ""
+        self._finished_runs: tuple[int | None, ...] = ()
         self._witness, self._start_is_known = witness, False
         # One with no creation time was gone before it could be inspected.
         if not (container.auto_remove or self._rotation.happens or not container.created_at_ns):
@@ -87,6 +88,11 @@ class Reader:
             await self._changed.wait()
 
     @property
+    def finished(self) -> bool:
+        """A follow can end a moment too soon, so a run is done only once it was read after it had stopped."""
+        return self._container.started_at_ns in self._finished_runs
+
+    @property
     def _position(self) -> Position | None:
         saved = self._spool.positions.get(self._source)
         return None if saved is None else positions.decode(saved)
@@ -96,20 +102,20 @@ class Reader:
         return (self._position or Position()).drained > (self._container.started_at_ns or 0)
 
     async def _read_every_run(self) -> None:
-        delay, finished = 0.1, None
+        delay = 0.1
         while self._container.state != "removed":
             self._changed.clear()
             run, wait = self._container.started_at_ns, None
-            if self._container.state != "created" and finished != (run,):
+            if self._container.state != "created" and not self.finished:
                 try:
                     if await self._read_run():
-                        finished = (run,)
+                        self._finished_runs = (run,)
                     else:
                         wait = delay
                 except Unreadable as reason:
                     self._dismiss_witness()
                     self._report(f"{reason} (Log driver: {self._container.log_driver[:80]}.)")
-                    finished = (run,)
+                    self._finished_runs = (run,)
                 except BrokenLog:
                     self._report("Docker reports that this container's log file is damaged.")
                     wait = DAMAGED_RETRY_SECONDS
