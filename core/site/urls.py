@@ -10,7 +10,6 @@ urlpatterns = [
     path("", include("diagnostics.urls")),
     path("", include("telemetry.traces.urls")),
     path("", include("telemetry.metrics.urls")),
-    path("", include("telemetry.link.urls")),
     path("", include("telemetry.run.urls")),
     path("", include("telemetry.urls")),
     path("", include("logs.urls")),

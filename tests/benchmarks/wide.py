@@ -20,9 +20,8 @@ from functools import partial
 import click
 import msgspec
 
-from tests.benchmarks import console, corpus, usage
+from tests.benchmarks import corpus, fleet, usage
 from tests.benchmarks.client import GLAC
-from tests.benchmarks.fleet import add_sessions, stack_with_orm
 from tests.benchmarks.sweep import be_nodes
 from tests.diagnostics.reports import receipt, run
 from tests.support.needs import eventually
@@ -34,6 +33,12 @@ SIZES = {
 }
 NODES, LOUD_APPS, BATCH, REPEATS = 20, 8, 2000, 5
 TRACE = "ab" * 16
+PAGES = """
+/ /sessions /sessions?sort=cpu /sessions?sort=memory&page=100 /sessions?q=agent-77 /sessions?state=oom
+/sessions?state=ended /sessions?state=unreadable /apps /apps?sort=cpu /apps?q=app-7 /nodes /logs /traces
+/usage /usage/calls /cost /cost/waste /alerts /alerts/rules /connect /network /destinations /projects
+/settings /settings/plans /settings/prices /settings/operators /system
+"""
 COMMANDS = """--help; cube ls; cube logs app-0; cube logs app-0 --status 5xx; cube search --contains timeout;
 cube log-usage app-0; cube metrics app-0; destinations ls; destinations get out; observe network;
 observe recent-calls; observe usage; session ls; session logs agent-0; session report agent-0;
@@ -50,9 +55,9 @@ def add_fleet(stack, sessions, apps):
     ).start()
     eventually(lambda: all(node["online"] for node in stack.core.get(listed).json()["data"]))
     node_ids = [node["id"] for node in made]
-    console.add_ends(add_sessions(sessions // 10, node_ids, "released"))
-    allocation = add_sessions(sessions, node_ids)[0]
-    app = console.add_apps(apps, node_ids)[0]
+    fleet.add_ends(fleet.add_sessions(sessions // 10, node_ids, "released"))
+    allocation = fleet.add_sessions(sessions, node_ids)[0]
+    app = fleet.add_apps(apps, node_ids)[0]
     stack.core.put("/core/v1/prices/default", json={"usd_per_core_hour": "0.05"}).raise_for_status()
     eventually(lambda: ComputeDay.objects.count() >= sessions, 180)
     return allocation, app
@@ -85,8 +90,12 @@ def add_the_rest(stack, member, receiver, allocation, app):
         "allocation_id": allocation.id,
         "instance_id": app.instances.first().id,
         "node_id": allocation.node_id,
-        **{"app": app.name, "name": "out", "command": "exe-start", "plan": "free"},
-        **{"agent_id": "coder", "trace_id": TRACE},
+        "app": app.name,
+        "name": "out",
+        "command": "exe-start",
+        "plan": "free",
+        "agent_id": "coder",
+        "trace_id": TRACE,
     }
 
 
@@ -107,7 +116,7 @@ def api_calls(stack, member, known):
 
 
 def page_calls(stack, known, app):
-    client = console.signed_in(stack.url)
+    client = fleet.signed_in(stack.url)
     tabs = [
         "",
         "/metrics",
@@ -119,7 +128,7 @@ def page_calls(stack, known, app):
         "/volume",
         "/lines?tail=100",
     ]
-    pages = [*console.LISTS.split(), *(f"/apps/{app.id}{tab}" for tab in tabs)]
+    pages = [*PAGES.split(), *(f"/apps/{app.id}{tab}" for tab in tabs)]
     pages += [
         f"/sessions/{known['id']}",
         f"/nodes/{known['node_id']}?range=24h",
@@ -127,8 +136,13 @@ def page_calls(stack, known, app):
     ]
     for page in [*pages, f"/projects/{app.project_id}/lines?tail=100&icontains=line+777"]:
         if page == "/cost/waste":
-            console.make_all_idle()
+            fleet.make_all_idle()
         yield "Page " + re.sub("[0-9a-f-]{36}", "ID", page), partial(client.get, page)
+    for page in ("/", "/sessions?sort=cpu"):
+        yield (
+            f"Page {page}, refreshed with live figures",
+            partial(client.get, page, headers={"HX-Request": "true"}),
+        )
 
 
 def command_calls(stack, member):
@@ -151,7 +165,7 @@ def median_ms(call):
 
 
 def time_install(sessions, apps, lines, receipts):
-    with stack_with_orm(SANDSCOPE_SAMPLE_INTERVAL="30") as stack, Receiver() as receiver:
+    with fleet.stack_with_orm(SANDSCOPE_SAMPLE_INTERVAL="30") as stack, Receiver() as receiver:
         from django.db import connection
 
         from logs.models import Batch

@@ -1,3 +1,4 @@
+import subprocess
 from datetime import timedelta
 
 import pytest
@@ -5,9 +6,11 @@ from django.conf import settings
 from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
+from core.stack.roles import sandscope
 from core.tasks import expire_records
 from telemetry.models import SessionFigures, Sweep
 from tests.conftest import client_with
+from tests.support.stack import Stack
 
 
 def scrape(client):
@@ -48,3 +51,15 @@ def test_a_session_has_gauges_only_while_its_figures_are_fresh(operator, session
 def test_the_page_says_when_no_sampler_runs(install, admin_client):
     Sweep.objects.all().delete()
     assert "No samples are being taken" in admin_client.get("/system").text
+
+
+def test_the_doctor_passes_a_running_stack(stack):
+    said = subprocess.run(sandscope("doctor"), env=stack.env, capture_output=True, text=True).stdout
+    for check in ("Settings", "PostgreSQL", "Redis", "Log storage"):
+        assert f"ok    {check}\n" in said
+
+
+def test_the_doctor_says_what_to_do_when_nothing_runs(tmp_path):
+    done = subprocess.run(sandscope("doctor"), env=Stack(tmp_path).env, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "FAIL  PostgreSQL: It cannot be reached (OperationalError): run `sandscope up`" in done.stdout
