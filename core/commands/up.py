@@ -1,4 +1,5 @@
 import errno
+import os
 import signal
 import socket
 import subprocess
@@ -41,6 +42,8 @@ def up(host: str, port: int, gateway_port: int | None, discover: str) -> None:
             under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
             if not under_nohup:
                 signal.signal(number, _interrupt)
+        # uv installs no bytecode, and without any each of five processes compiles Django at every start.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         running: list[Child] = []
 
         def start(group: list[Child]) -> None:

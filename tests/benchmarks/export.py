@@ -49,7 +49,8 @@ def latency(member, receiver):
         waits.append(receiver.seconds_until(1, start))
     first, median, worst = waits[0], statistics.median(waits), max(waits[1:])
     print(
-        f"Write to receiver: first {first:.2f} s, median {median:.2f} s, worst later {worst:.2f} s (target: 2 s)"
+        f"Write to receiver: first {first:.2f} s, median {median:.2f} s, worst later {worst:.2f} s "
+        "(target: 2 s)"
     )
 
 

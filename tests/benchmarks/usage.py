@@ -11,7 +11,7 @@ import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 
-from tests.benchmarks.console import signed_in
+from tests.benchmarks.fleet import signed_in
 from tests.support.stack import Stack
 
 RECEIPTS_PER_RUN = 10
