@@ -2,10 +2,12 @@
 
 from datetime import timedelta
 
+from django.db.models import F
 from django.utils import timezone
 
 from core import events
-from destinations.models import Feed
+from core.outbound import parse_url
+from destinations.models import Feed, Reason
 
 # A receiver that is only restarting should wake nobody.
 FAILING_AFTER = timedelta(seconds=25)
@@ -53,6 +55,8 @@ def announce(feed: Feed) -> None:
     destination = feed.destination
     if feed.source == Feed.REPLAY:
         return
+    if feed.state == Feed.State.OK and destination.failing:
+        _clear_given_up(feed)
     about = {"destination": destination.name, "destination_id": str(destination.id)}
     if feed.state == Feed.State.FAILING and not destination.failing:
         since = feed.failing_since and feed.failing_since.isoformat().replace("+00:00", "Z")
@@ -68,3 +72,20 @@ def announce(feed: Feed) -> None:
         return
     destination.failing = not destination.failing
     destination.save(update_fields=["failing"])
+
+
+def _clear_given_up(feed: Feed) -> None:
+    """A signal that gave up all it had in an outage has nothing to retry, so this one speaks for it."""
+    destination = feed.destination
+    # Its last failure asked for a retry, and that retry found nothing left to send.
+    given_up = destination.feeds.filter(
+        state=Feed.State.FAILING,
+        hindrance=Reason.DESTINATION_DOWN,
+        hindered_until__gt=F("last_error_at"),
+        ran_at__gte=F("retry_at"),
+    )
+    origin = parse_url(destination.url(feed.signal)).origin()
+    for other in given_up:
+        if parse_url(destination.url(other.signal)).origin() == origin:
+            other.state, other.attempts, other.failing_since = Feed.State.OK, 0, None
+            other.save(update_fields=["state", "attempts", "failing_since"])

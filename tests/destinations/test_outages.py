@@ -174,3 +174,19 @@ def test_a_receiver_that_limits_its_rate_gets_each_record_once(
     got = collector.messages if signal == "logs" else [span.name for _, span in collector.records(signal)]
     assert sorted(got) == names
     assert (status(member)["today"]["sent"][signal], status(member)["pending"]) == (600, 0)
+
+
+def test_a_signal_with_nothing_left_recovers_with_the_others(create, member, project, app, collector, clock):
+    create(signals=["logs", "traces"])
+    collector.answer = lambda call: 503
+    write(app, "one")
+    ids = {"app_id": app.id, "trace_id": "a" * 32, "span_id": "b" * 16}
+    store_spans(project, [SpanRecord(**ids, name="lost", start_ns=1, end_ns=2)])
+    export_for(clock, 720)
+    assert status(member)["signals"]["traces"]["state"] == "failing"
+    collector.answer = lambda call: 200
+    export_for(clock, 60)
+    assert (status(member)["state"], events(member)) == (
+        "ok",
+        ["destination.failing", "destination.recovered"],
+    )
