@@ -49,7 +49,7 @@ def find_url(given: str | None = None) -> str:
 def find_key(kind: KeyKind, url: str) -> str:
     variable = "SANDSCOPE_CORE_KEY" if kind == "core" else "GLAC_API_KEY"
     key = _variable(variable) or load().keys.get(url, {}).get(kind) or _variable("GLAC_API_KEY")
-    if not key:
+    if not key or (kind == "core" and key.startswith("ssk_proj_")):
         name = "the Core key" if kind == "core" else "a project key"
         raise GlacError(f"This needs {name}: set {variable}, or run `glac login`.", status=401, code="no_key")
     return key

@@ -113,7 +113,7 @@ def logs_search(
     since: Time = None,
     until: Time = None,
     kind: Kind | None = None,
-    status: Annotated[str | None, Field(description="Such as 500, 5xx or >=400.")] = None,
+    status: Annotated[str | int | None, Field(description="Such as 500, 5xx or >=400.")] = None,
     method: str | None = None,
     path: str | None = None,
     request_id: str | None = None,

@@ -91,10 +91,11 @@ def _request(line: _Line, colour: bool) -> str:
 
 def _event(raw: bytes, colour: bool) -> str:
     line = msgspec.json.decode(raw)
+    own = [(name, value) for name, value in line.items() if name not in _SHOWN_APART]
     facts = [
         f"{name}={value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
-        for name, value in line.items()
-        if name not in _SHOWN_APART and value is not None
+        for name, value in (*own, *line.get("attributes", {}).items())
+        if value is not None
     ]
     text = clean(" ".join(filter(None, [f"[{line.get('event', 'platform')}]", line.get("message"), *facts])))
     return f"{YELLOW}{text}{RESET}" if colour else text

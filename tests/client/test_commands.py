@@ -45,6 +45,15 @@ def test_a_headers_value_is_refused_as_an_argument(command, option):
     )
 
 
+def test_an_unquoted_header_is_refused_and_not_repeated(command):
+    typed = ["--headers", "Authorization:", "Bearer", "hidden"]
+    assert "hidden" not in command("destinations", "update", "x", *typed, code=2).err
+
+
+def test_top_says_where_the_core_key_goes(command):
+    assert "set SANDSCOPE_CORE_KEY" in command("top", code=1, SANDSCOPE_CORE_KEY="").err
+
+
 def test_observe(sdk, holder, command):
     now = datetime.now(UTC).isoformat()
     receipt = {"id": "1", "at": now, "provider": "p", "model": "m", "usage": {"inputTokens": 5}}

@@ -47,8 +47,10 @@ def test_no_control_but_colour_survives(dirty, colour):
 def test_a_gap_and_a_structured_line_are_shown():
     lines = b"""{"ts":"2027-01-02T03:04:05.678901234Z","kind":"platform","event":"logs.gap","lines":7}
 {"ts":"2027-01-02T03:04:06.000000000Z","kind":"output","message":"","attributes":{"msg":"hi"}}
+{"ts":"2027-01-02T03:04:07.000000000Z","kind":"platform","event":"template.built","attributes":{"name":"t"}}
 """
     assert text.render(lines).splitlines() == [
         "2027-01-02T03:04:05.678Z [logs.gap] lines=7",
         '2027-01-02T03:04:06.000Z {"msg":"hi"}',
+        "2027-01-02T03:04:07.000Z [template.built] name=t",
     ]

@@ -32,7 +32,18 @@ def destinations() -> None:
     """Export logs, metrics and traces over OTLP."""
 
 
-@destinations.command()
+class _WithHeaders(click.Command):
+    """Click would quote a stray argument, and here that may be a header's value."""
+
+    allow_extra_args = True
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if ctx.args:
+            raise click.UsageError("Too many arguments. A header's value goes in the file of --headers.")
+        return super().invoke(ctx)
+
+
+@destinations.command(cls=_WithHeaders)
 @click.argument("name")
 @settings_options
 def create(name: str, **options: Any) -> None:
@@ -67,7 +78,7 @@ def get(name: str) -> None:
     _show(glac.destinations.get(name))
 
 
-@destinations.command()
+@destinations.command(cls=_WithHeaders)
 @click.argument("name")
 @settings_options
 def update(name: str, **options: Any) -> None:
