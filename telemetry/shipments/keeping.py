@@ -3,7 +3,7 @@
 from datetime import datetime
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from core.models import App, Instance, LogKeeping, Node
 from logs import catalog, policy
@@ -13,7 +13,13 @@ from telemetry.node.shipping.entries import REFRESH
 
 def exchange(node: Node, clock: datetime) -> list[UUID]:
     """Returns the node's apps whose output is not to be read. `clock` is the time on its machine."""
-    apps = list(App.objects.filter(id__in=node.instances.values("app_id")))
+    held = Q(id__in=node.instances.values("app_id"))
+    if node.is_local:
+        # Posted lines pass through no node, so Core's own machine answers for them.
+        placed = Instance.objects.exclude(node=None).values("app_id")
+        held |= Q(log__head__gt=0) & ~Q(id__in=placed)
+        held |= Q(id__in=LogKeeping.objects.filter(node=node).values("app_id"))
+    apps = list(App.objects.filter(held))
     if not apps:
         return []
     logs = catalog.app_logs(apps)

@@ -12,6 +12,7 @@ from core import nodes, sessions
 from core.audit import SYSTEM
 from core.errors import Unavailable
 from core.models import Instance
+from logs import catalog, ingest
 from telemetry.link import shipping
 from telemetry.node.shipping import position
 from telemetry.node.shipping.entries import Entry, Shipment, to_stamp
@@ -143,3 +144,17 @@ def test_logs_state_changes_when_the_machine_learns(member, app, remote, instanc
     assert state() == (True, None, "1970-01-01T00:00:00")
     assert shipping.settings(remote, 60) == [app.id]
     assert state() == (False, "setting", "1970-01-01T00:01:00")
+
+
+def test_the_local_node_answers_for_an_app_whose_lines_are_posted(member, app, remote):
+    def state():
+        shipping.settings(remote, 0)
+        return [entry["reason"] for entry in member.get("/v1/apps/api").json()["logs_state"]]
+
+    member.patch("/v1/apps/api", {"logs": {"keep": False}})
+    ingest.append(catalog.app_log(app), [{"message": "posted"}])
+    assert state() == []
+    remote.is_local = True
+    assert state() == ["setting"]
+    member.patch("/v1/apps/api", {"logs": {"keep": True}})
+    assert state() == [None]
