@@ -49,7 +49,7 @@ class LogFilter:
         parts = [text.encode() for text in (self.contains, self.path and self.path.removesuffix("*")) if text]
         if self.icontains:
             # The sketch folds only ASCII, so it cannot speak for other letters that have a case.
-            plain = "".join(c if c.isascii() or len(_cases(c)) == 1 else "\n" for c in self.icontains)
+            plain = "".join(c if c.isascii() or c.lower() == c.upper() else "\n" for c in self.icontains)
             parts += plain.encode().split(b"\n")
         return probes + (sketch.text_probes(parts) if parts else [])
 
@@ -85,8 +85,7 @@ class _Text:
     """A search term. Searching a column's bytes in one go is ten times as fast as searching each row."""
 
     def __init__(self, text: str, *, any_case: bool = False) -> None:
-        cases = [_cases(c) if any_case else {c} for c in text]
-        self.pattern = "".join(f"[{_literal(''.join(sorted(forms)))}]" for forms in cases)
+        self.pattern = "".join(map(_in_any_case, text)) if any_case else _literal(text)
         self.any_case, self.finder = any_case, None
         # A shorter term matches so often that listing its matches would take longer.
         if len(text) >= 4 and (text.isascii() or not any_case):
@@ -108,9 +107,11 @@ class _Text:
         return ~self.found_in(*columns)
 
 
-def _cases(character: str) -> set[str]:
-    forms = {character, character.lower(), character.upper(), character.upper().lower()}
-    return {form for form in forms if len(form) == 1 and form.isascii() == character.isascii()}
+def _in_any_case(character: str) -> str:
+    """An ASCII letter matches only ASCII, as in the sketch. RE2 would let `k` match the Kelvin sign."""
+    if character.isascii():
+        return f"[{_literal(character.lower() + character.upper())}]"
+    return f"(?i:{_literal(character)})"
 
 
 def _literal(text: str) -> str:

@@ -36,7 +36,9 @@ _TOKENS = (
     r"npm_[A-Za-z0-9]{36}\b",
     r"pypi-AgEI[\w-]{50,}",
 )
-_AWS_SECRET = r"(?:secret_access_key|SECRET_ACCESS_KEY|[Ss]ecretAccessKey)(?:\\?[\"'])? ?[=:] ?(?:\\?[\"'])?"
+_AWS_SECRET = (
+    r"(?:secret_access_key|SECRET_ACCESS_KEY|[Ss]ecretAccessKey)(?:\\?[\"'])? {0,24}[=:] {0,24}(?:\\?[\"'])?"
+)
 _BEGIN = r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 _END = r"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 
@@ -55,8 +57,11 @@ _SUSPECT = "|".join(
 )
 # A match never takes part of an escape or a bare number, so masked JSON is still JSON.
 _WORD_START = r"(?:(?<![A-Za-z0-9])(?!(?<=\\)[nr])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[\d]\dm))"
+# Lower-case words between hyphens name a pod or a page.
+_NAME = r"sk-(?:proj|svcacct|admin)-(?:[a-z0-9]{1,20}-){2}[a-z0-9-]{0,60}+(?![A-Z_])"
 _SECRET = re.compile(
-    rf"(?=[a-zAG]){_WORD_START}(?:{'|'.join(_TOKENS)})|({_AWS_SECRET})(?!\d{{30}})[A-Za-z0-9/+]{{40}}",
+    rf"(?=[a-zAG]){_WORD_START}(?!{_NAME})(?:{'|'.join(_TOKENS)})"
+    rf"|({_AWS_SECRET})(?!\d{{30}})[A-Za-z0-9/+]{{40}}",
     re.ASCII,
 )
 _KEY_TEXT = r"(?:[A-Za-z0-9+/=]|\\/)"
@@ -68,8 +73,11 @@ _INLINE_KEY = re.compile(
     rf"|(?:{_BREAK}*+(?:{_KEY_HEADER}+|{_KEY_TEXT}{{32,}}+))++)"
 )
 _OPEN_KEY = re.compile(rf"{_BEGIN}(?:{re.escape(MASK)})?\s*$")
+# A class's name or a path, which may follow the mere mention of a key.
+_WORDS = r"(?=\S{1,59}+\s*+$)(?:[A-Z]?[a-z/]{3,}+\d?)++\s*+$"
 _KEY_LINE = re.compile(
-    rf"^\s*+(?:{_KEY_TEXT}{{16,}}+|[A-Za-z0-9+/]++==?)\s*$|(?<=\s)[A-Za-z0-9+/=]{{60,}}+\s*$"
+    rf"^\s*+(?!{_WORDS})(?:{_KEY_TEXT}{{16,}}+|[A-Za-z0-9+/]++==?)\s*$"
+    rf"|(?<=\s)[A-Za-z0-9+/=]{{60,}}+\s*$"
 )
 _KEY_FILLER = re.compile(rf"\s*+(?:{_KEY_HEADER}+)?\s*+")
 

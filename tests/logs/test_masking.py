@@ -35,8 +35,9 @@ def test_keys_are_masked(around):
     assert {masked(around % secret) for secret in SECRETS} == {around % MASK}
 
 
-def test_an_aws_secret_is_masked_after_its_name():
-    assert masked(f"AWS_SECRET_ACCESS_KEY={FILL[:40]} x") == f"AWS_SECRET_ACCESS_KEY={MASK} x"
+@pytest.mark.parametrize("name", ["AWS_SECRET_ACCESS_KEY=", "aws_secret_access_key     = "])
+def test_an_aws_secret_is_masked_after_its_name(name):
+    assert masked(f"{name}{FILL[:40]} x") == f"{name}{MASK} x"
 
 
 @pytest.mark.parametrize(
@@ -44,6 +45,8 @@ def test_an_aws_secret_is_masked_after_its_name():
     [
         "task-" + FILL[:48],
         "pip install sk-learn-is-a-long-name-with-many-many-words",
+        "pod sk-proj-frontend-deployment-7d9f8b6c5d-x2x4k ready",
+        "GET /sk-admin-dashboard-settings-and-preferences",
         "ASIA is large, ghp_ is a prefix, password=hunter2",
         "sha256:" + "0a" * 32,
         f"expected a file that starts with {BEGIN} but found none",
@@ -71,6 +74,7 @@ def test_masked_json_is_still_json():
 
 def test_words_after_the_mention_of_a_key_are_not_masked(member, app):
     write(member, [f"expected {BEGIN}", " " * 200_000 + "!", f"expected {BEGIN}", "done"])
+    write(member, [f"expected {BEGIN}", "ConnectionRefusedError", BEGIN, "/usr/local/lib/python3/site"])
     assert MASK not in messages(member)
 
 

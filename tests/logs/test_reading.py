@@ -94,6 +94,14 @@ def test_a_term_does_not_match_across_two_lines(member):
     assert messages(member, icontains="ABCD") == []
 
 
+@pytest.mark.parametrize("forms", [["οδος", "ΟΔΟΣ"], ["5\u00b5s", "5\u03bcs"], ["straße", "STRAẞE"]])
+def test_a_letter_with_several_lower_cases_matches_them_all(member, app, forms):
+    write(member, forms)
+    write(member, ["other"])
+    compaction.compact(app.log.id)
+    assert [messages(member, icontains=form) for form in forms] == [forms, forms]
+
+
 def test_three_lines_with_one_time_in_pages_of_two(member):
     write(member, [{"ts": at(1), "message": text} for text in "abc"])
     first = read(member, limit=2)
