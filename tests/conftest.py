@@ -1,6 +1,10 @@
 """Private servers for the test run, and the fixed cast."""
 
+import signal
+from importlib import import_module
+
 import pytest
+from django.apps import apps
 from django.conf import settings as django_settings
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
@@ -10,8 +14,12 @@ from core import applications, keys, live, projects, sessions, setup
 from core.audit import SYSTEM
 from core.models import Node
 from core.stack import children, servers
+from diagnostics.alerts.models import Rule
 
 pytest_plugins = ["tests.support.fixtures"]
+
+# A run in the background ignores Ctrl-C, and the processes that tests send it to would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -39,6 +47,9 @@ def install(db):
     """What a first start makes. For a test that commits, add `@pytest.mark.django_db(transaction=True)`."""
     live.redis().flushall()
     setup.prepare_install()
+    # A test that commits empties every table, also of what migrations put there.
+    if not Rule.objects.exists():
+        import_module("diagnostics.alerts.migrations.0002_first_rules").add_rules(apps, None)
 
 
 def client_with(secret):

@@ -106,7 +106,7 @@ def reads(stack):
 
 
 MISSING = object()
-OTHER = "00000000-0000-4000-8000-000000000000"
+OTHER = "abcdef00-0000-4000-8000-000000000000"
 
 
 @pytest.mark.parametrize(
