@@ -46,9 +46,9 @@ class Client:
         """The id itself, or that of the newest session with this name."""
         with suppress(ValueError):
             return str(UUID(id_or_name))
-        for session in self.list_sessions():
-            if session["name"] == id_or_name:
-                return session["id"]
+        named = self._transport.each("/v1/sandboxes", {"name": id_or_name, "limit": 1})
+        if id_or_name and (session := next(named, None)):
+            return session["id"]
         raise GlacError("No session has this id or name.", status=404, code="not_found_error")
 
     def output(self, session_id: str, command: str = "exe-start") -> Log:

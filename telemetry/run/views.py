@@ -59,11 +59,16 @@ class RunView(ProjectView):
             super().perform_authentication(request)
 
 
+class SessionQuery(serializers.Serializer):
+    name = serializers.CharField(required=False, trim_whitespace=False)
+
+
 class SandboxesView(RunView):
-    @extend_schema(parameters=[PageQuery], responses=page_of(SessionSerializer))
+    @extend_schema(parameters=[PageQuery, SessionQuery], responses=page_of(SessionSerializer))
     def get(self, request: Request) -> Response:
         """The project's sessions."""
-        return paged(request, self.project.sessions.all(), SessionSerializer)
+        listed = self.project.sessions.filter(**validated(SessionQuery, request.query_params))
+        return paged(request, listed, SessionSerializer)
 
     @extend_schema(request=RunOpeningSerializer, responses={201: OpenedRunSerializer})
     def post(self, request: Request) -> Response:
