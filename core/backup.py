@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -70,9 +71,10 @@ def restore_backup(source: Path) -> None:
             dump = members[DATABASE]
             for name, member in members.items():
                 _restore_file(PurePosixPath(name), _open(archive, member))
-            with tempfile.TemporaryDirectory(dir=settings.HOME.path) as folder:
-                archive.extract(dump, folder, filter="data")
-                _postgres("pg_restore", "--single-transaction", "--no-owner", str(Path(folder, DATABASE)))
+            with tempfile.NamedTemporaryFile(dir=settings.HOME.path) as copy:
+                shutil.copyfileobj(_open(archive, dump), copy)
+                copy.flush()
+                _postgres("pg_restore", "--single-transaction", "--no-owner", copy.name)
     except (tarfile.TarError, EOFError, KeyError, msgspec.DecodeError):
         raise Invalid(f"{source} is not a whole Sandscope backup.") from None
 
