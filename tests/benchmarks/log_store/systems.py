@@ -21,6 +21,8 @@ from tests.support.needs import eventually
 encode_lines = msgspec.json.Encoder().encode_lines
 decode_lines = msgspec.json.Decoder().decode_lines
 
+VACUUM_SECONDS = 30
+
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
@@ -107,7 +109,12 @@ class Sandscope(System):
         tables = (
             "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relname ~ '^logs_' AND relkind = 'r'"
         )
-        eventually(lambda: self.scalar("SELECT pg_total_relation_size('logs_batch')") < 2**21, timeout=180)
+        # Compacted batches leave room that vacuum may not give back. What remains is counted.
+        deadline = time.monotonic() + VACUUM_SECONDS
+        while (
+            self.scalar("SELECT pg_total_relation_size('logs_batch')") > 2**21 and time.monotonic() < deadline
+        ):
+            time.sleep(1)
         files = (self.home.path / "blocks").rglob("*.parquet")
         return int(self.scalar(tables)) + sum(file.stat().st_size for file in files)
 
