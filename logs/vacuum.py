@@ -16,7 +16,8 @@ LOCK_TRIES = 4
 def reclaim(table: str) -> None:
     if not connection.in_atomic_block:
         with connection.cursor() as cursor:
-            cursor.execute(f"VACUUM (SKIP_LOCKED) {table}")
+            # Waiting for the lock makes a throttled autovacuum give way. Skipping would leave the room taken.
+            cursor.execute(f"VACUUM {table}")
 
 
 def wipe(table: str) -> None:
