@@ -22,7 +22,6 @@ _NAMES = ("instance", "version", "method", "request_id", "event", "trace_id", "s
 _FREE_TEXT = ("message", "path", "attributes", "details")
 _KINDS = pa.array(schema.KINDS)
 OUTPUT, REQUEST, PLATFORM = range(3)
-_random = np.random.default_rng()
 
 
 class Admission:
@@ -62,7 +61,7 @@ class Admission:
         if any(policy.request_sample_rate < 1 for policy in self.policies):
             failed = self.parsed.lines["status"].to_numpy(zero_copy_only=False)
             spared = self._each("request_keep_errors") & ~((failed > 0) & (failed < 500))
-            unlucky = _random.random(len(self.kinds)) >= self._each("request_sample_rate")
+            unlucky = np.random.default_rng().random(len(self.kinds)) >= self._each("request_sample_rate")
             self._drop((self.kinds == REQUEST) & unlucky & ~spared, "sampled")
 
     def limit_rate(self, received: int | None) -> None:

@@ -1,7 +1,9 @@
-"""The server's processes, each on its own. `up` runs one of each."""
+"""The server's processes, each on its own. `up` runs each once."""
 
 import gc
 import os
+import socket
+import sys
 import warnings
 
 import click
@@ -9,12 +11,21 @@ import click
 from core.commands import load_django
 
 WORKER_THREADS = 16
+# Each has its own database connections, and PostgreSQL allows 100 by default.
+MAX_DEFAULT_PROCESSES = 3
+BACKLOG = 2048
 
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
-def web(host: str, port: int) -> None:
+@click.option(
+    "--processes",
+    type=click.IntRange(1, 64),
+    envvar="SANDSCOPE_WEB_PROCESSES",
+    help=f"By default one for each core, up to {MAX_DEFAULT_PROCESSES}.",
+)
+def web(host: str, port: int, processes: int | None) -> None:
     """Serve the API, the Console and nodes' connections."""
     import uvicorn
     from django.conf import settings
@@ -22,15 +33,14 @@ def web(host: str, port: int) -> None:
 
     load_django()
     from core.site.asgi import application
+    from core.site.processes import serve
 
     # This also loads every view now, and not in the first request.
     if problems := [problem for problem in checks.run_checks() if problem.is_serious()]:
         raise click.ClickException(f"{problems[0].msg} {problems[0].hint or ''}")
     _calm_the_collector()
-    uvicorn.run(
+    config = uvicorn.Config(
         application,
-        host=host,
-        port=port,
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -42,6 +52,22 @@ def web(host: str, port: int) -> None:
         # Followers never finish by themselves.
         timeout_graceful_shutdown=2,
     )
+    serve(config, _listen(host, port), _process_count(processes))
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        raise click.ClickException(f"Cannot listen on port {port} of {host}: {error.strerror}.") from None
+
+
+def _process_count(asked: int | None) -> int:
+    # macOS's system libraries, which PostgreSQL's client uses, are not safe after a fork.
+    if sys.platform != "linux":
+        return 1
+    return asked or min(len(os.sched_getaffinity(0)), MAX_DEFAULT_PROCESSES)
 
 
 @click.command()

@@ -41,7 +41,8 @@ def web(stack):
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
 
     address = Address("127.0.0.1", free_port())
-    with subprocess.Popen(sandscope("web", "--port", address.port), env=stack.env, preexec_fn=cap) as process:
+    command = sandscope("web", "--port", address.port, "--processes", 1)
+    with subprocess.Popen(command, env=stack.env, preexec_fn=cap) as process:
         try:
             eventually(address.accepts)
             process.url = address.url
