@@ -5,14 +5,13 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from operator import attrgetter
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from logs import schema, times
@@ -32,15 +31,15 @@ class _Line(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     """The columns of `LINE`, as written."""
 
     ts: str | None = None
-    kind: str | None = None
+    kind: Literal["output", "request", "platform"] | None = "output"
     instance: str | None = None
     version: str | None = None
-    stream: str | None = None
+    stream: Literal["stdout", "stderr"] | None = None
     message: str | None = None
     method: str | None = None
     path: str | None = None
     status: Annotated[int, msgspec.Meta(ge=0, le=999)] | None = None
-    duration_ms: float | None = None
+    duration_ms: Annotated[float, msgspec.Meta(ge=0, le=1e15)] | None = None
     bytes: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
     request_id: str | None = None
     event: str | None = None
@@ -52,16 +51,15 @@ class _Line(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     details: None = None
 
 
-# How much of a body is looked at to guess that it is not plain, which saves parsing it twice.
-_SAMPLE_BYTES = 2048
-_WRITTEN = LINE.set(0, pa.field("ts", pa.string()))
-_PLAIN = pa.schema([column for column in _WRITTEN if column.name not in ("attributes", "details")])
-_PLAIN_OPTIONS = pyarrow.json.ParseOptions(explicit_schema=_PLAIN, unexpected_field_behavior="error")
+# A body is decoded this much at a time, which bounds the objects alive and what one odd line slows down.
+_STEP_BYTES = 2**19
+_WRITTEN = pa.struct(LINE.set(0, pa.field("ts", pa.string())))
 FIELDS = frozenset(LINE.names) - {"details"}
-_KINDS, _STREAMS = pa.array(schema.KINDS), pa.array([*schema.STREAMS, None])
-_OUTPUT, _STDOUT, _NO_TEXT = pa.scalar("output"), pa.scalar("stdout"), pa.scalar(None, pa.string())
-_EMPTY = pa.scalar("")
-_decode_usual = msgspec.json.Decoder(_Line).decode
+_CHOICES = {"kind": schema.KINDS, "stream": schema.STREAMS}
+_DEFAULTS = {"stream": pa.scalar("stdout"), "message": pa.scalar("")}
+_OUTPUT = pa.scalar("output")
+_BAD_LINE = (ValueError, msgspec.MsgspecError, RecursionError)
+_usual = msgspec.json.Decoder(_Line)
 _decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
 
@@ -80,105 +78,123 @@ class Parsed:
 
 
 def parse(sources: Sequence[Source], received: int, *, details: frozenset[str] = DETAILS) -> Parsed:
+    """Tables are Sandscope's own, so their values are not checked."""
     if all(isinstance(source, pa.Table) for source in sources):
         parsed = _from_tables(sources)
     else:
-        parsed = _from_plain_json(sources) or _from_objects(sources, details)
+        parsed = _from_json(sources, details)
     _settle_times(parsed, received)
-    _settle_values(parsed)
+    _fill_defaults(parsed)
     return parsed
 
 
-def _counted(lines: pa.RecordBatch, counts: Any) -> Parsed:
-    sources = np.repeat(np.arange(len(counts)), counts)
-    return Parsed(lines, sources, np.arange(1, len(sources) + 1) - (np.cumsum(counts) - counts)[sources])
-
-
-def _filled(table: pa.Table, columns: pa.Schema) -> pa.RecordBatch:
-    present = set(table.schema.names)
-    arrays = [
-        schema.whole(table[column.name]) if column.name in present else pa.nulls(len(table), column.type)
-        for column in columns
-    ]
-    return pa.RecordBatch.from_arrays(arrays, schema=columns)
+def _numbered(batches: list[pa.RecordBatch], runs: list[tuple[int, int, int]]) -> Parsed:
+    """A run is adjacent lines of one source: its index, the first's number, and how many."""
+    sources, firsts, counts = np.array(runs, np.int64).reshape(-1, 3).T
+    numbers = np.repeat(firsts - (counts.cumsum() - counts), counts)
+    lines = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+    return Parsed(lines, np.repeat(sources, counts), numbers + np.arange(len(numbers)))
 
 
 def _from_tables(tables: Sequence[Any]) -> Parsed:
-    lines = pa.concat_batches([_filled(table, LINE) for table in tables])
-    return _counted(lines, [len(table) for table in tables])
+    given = pa.concat_tables(tables, promote_options="default")
+    present = set(given.schema.names)
+    columns = [
+        schema.whole(given[column.name]) if column.name in present else pa.nulls(len(given), column.type)
+        for column in LINE
+    ]
+    runs = [(index, 1, len(table)) for index, table in enumerate(tables)]
+    return _numbered([pa.RecordBatch.from_arrays(columns, schema=LINE)], runs)
 
 
-def _from_plain_json(sources: Sequence[Source]) -> Parsed | None:
-    """Makes no Python object per line. It takes only flat lines of known fields, all of them well formed."""
-    bodies = [source.removeprefix(BOM_UTF8) for source in sources if isinstance(source, bytes)]
-    if len(bodies) < len(sources):
-        return None
-    bodies = [body if body.endswith(b"\n") or not body else body + b"\n" for body in bodies]
-    body = b"".join(bodies)
-    if any(name in body[:_SAMPLE_BYTES] for name in (b'"attributes":', b'"wake":')):
-        return None
-    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(body) + 1)
-    try:
-        table = pyarrow.json.open_json(pa.BufferReader(body), reading, _PLAIN_OPTIONS).read_all()
-    except pa.ArrowInvalid:
-        return None
-    breaks = np.flatnonzero(np.frombuffer(body, np.uint8) == ord("\n"))
-    counts = np.diff(np.searchsorted(breaks, np.cumsum([0, *map(len, bodies)])))
-    return _counted(_filled(table, _WRITTEN), counts) if len(breaks) == len(table) else None
-
-
-def _from_objects(sources: Sequence[Source], details: frozenset[str]) -> Parsed:
-    lines, owners, numbers, problems = [], [], [], []
-    # Writers are consistent, so after a line with unknown fields the next is expected to have them too.
-    usual = True
+def _from_json(sources: Sequence[Source], details: frozenset[str]) -> Parsed:
+    """msgspec and then tuples take two thirds of the time of Arrow's own JSON reader."""
+    batches, runs, problems = [], [], []
+    waiting: list[_Line] = []
+    size = 0
     for index, source in enumerate(sources):
-        for number, text in enumerate(_texts(source), 1):
-            try:
-                line = _decode_usual(text) if usual else None
-            except (ValueError, msgspec.MsgspecError, RecursionError):
-                line = None
-            try:
-                if line is None:
-                    line, usual = _line(text, details)
-                if (line.attributes or line.details) and text.count(b"[") + text.count(b"{") > MAX_DEPTH:
-                    _check_depth([line.attributes, line.details])
-            except (ValueError, msgspec.MsgspecError, RecursionError) as error:
-                if text.strip():
-                    problems.append((index, number, _explain(error)))
+        first = 1
+        for text, count in _steps(_body(source)):
+            if size + len(text) > 1.5 * _STEP_BYTES and waiting:
+                batches.append(_columns(waiting))
+                waiting, size = [], 0
+            size += len(text)
+            if lines := _usual_lines(text, count):
+                waiting += lines
+                runs.append((index, first, count))
             else:
-                lines.append(line)
-                owners.append(index)
-                numbers.append(number)
-    batch = pa.RecordBatch.from_arrays([_column(lines, column) for column in _WRITTEN], schema=_WRITTEN)
-    return Parsed(batch, np.array(owners, np.int64), np.array(numbers, np.int64), problems)
+                for number, line in _line_by_line(text, first, details):
+                    if isinstance(line, str):
+                        problems.append((index, number, line))
+                    else:
+                        waiting.append(line)
+                        runs.append((index, number, 1))
+            first += count
+    parsed = _numbered([*batches, _columns(waiting)], runs)
+    parsed.problems = problems
+    return parsed
 
 
-def _column(lines: list[_Line], column: pa.Field) -> pa.Array:
-    values = list(map(attrgetter(column.name), lines))
-    if not lines or (values[0] is None and values.count(None) == len(values)):
-        return pa.nulls(len(lines), column.type)
-    if column.name in ("attributes", "details"):
-        values = [_encode(value) if value else None for value in values]
-    return pa.array(values, column.type)
+def _columns(lines: list[_Line]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_struct_array(pa.array(list(map(astuple, lines)), _WRITTEN))
 
 
-def _texts(source: Source) -> Iterator[bytes]:
+def _body(source: Source) -> bytes:
     if isinstance(source, bytes):
-        yield from source.removeprefix(BOM_UTF8).split(b"\n")
-        return
+        return source.removeprefix(BOM_UTF8)
     if isinstance(source, pa.Table):
         raise TypeError("Tables cannot be appended in one call with lines in another form.")
-    for line in source:
-        if isinstance(ts := line.get("ts"), int | datetime):
-            line = line | {"ts": times.to_text(ts) if isinstance(ts, int) else ts.isoformat()}
+    return b"\n".join(map(_as_json, source))
+
+
+def _as_json(line: dict[str, Any]) -> bytes:
+    if isinstance(ts := line.get("ts"), int | datetime):
+        line = line | {"ts": times.to_text(ts) if isinstance(ts, int) else ts.isoformat()}
+    try:
+        return _encode(line)
+    except UnicodeEncodeError:
+        return json.dumps(line, default=str).encode()
+
+
+def _steps(body: bytes) -> Iterator[tuple[bytes, int]]:
+    """Whole lines, and how many."""
+    start = 0
+    while start < len(body):
+        end = body.find(b"\n", start + _STEP_BYTES) + 1 or len(body)
+        text = body[start:end]
+        yield text, _count_breaks(text) + (not text.endswith(b"\n"))
+        start = end
+
+
+def _count_breaks(text: bytes) -> int:
+    """NumPy takes longer to start, and then a quarter of the time."""
+    if len(text) < 2**14:
+        return text.count(b"\n")
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+
+def _usual_lines(text: bytes, count: int) -> list[_Line] | None:
+    """If every line is well formed, and has only known fields."""
+    try:
+        lines = _usual.decode_lines(text)
+        for line in [line for line in lines if line.attributes is not None]:
+            line.attributes = _object_text(line.attributes)
+    except _BAD_LINE:
+        return None
+    return lines if len(lines) == count else None
+
+
+def _line_by_line(text: bytes, first: int, details: frozenset[str]) -> Iterator[tuple[int, _Line | str]]:
+    """Each line's number, with the line or what is wrong with it."""
+    for number, written in enumerate(text.split(b"\n"), first):
         try:
-            yield _encode(line)
-        except UnicodeEncodeError:
-            yield json.dumps(line, default=str).encode()
+            yield number, _line(written, details)
+        except _BAD_LINE as error:
+            if written.strip():
+                yield number, _explain(error)
 
 
-def _line(text: bytes, details: frozenset[str]) -> tuple[_Line, bool]:
-    """Also returns whether all its fields were known."""
+def _line(text: bytes, details: frozenset[str]) -> _Line:
     try:
         fields = _decode(text)
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -186,12 +202,34 @@ def _line(text: bytes, details: frozenset[str]) -> tuple[_Line, bool]:
     if type(fields) is not dict:
         raise ValueError("A line must be a JSON object.")
     others = {name: fields.pop(name) for name in [name for name in fields if name not in FIELDS]}
-    line, usual = msgspec.convert(fields, _Line), not others
+    try:
+        line = msgspec.convert(fields, _Line)
+    except msgspec.ValidationError:
+        line = msgspec.convert(fields | _choices(fields), _Line)
     if not details.isdisjoint(others):
         own = details if line.kind == "platform" else {"wake"}
-        line.details = {name: others.pop(name) for name in tuple(others) if name in own}  # type: ignore[assignment]
-    line.attributes = _merged(line.attributes, others) if line.attributes else others
-    return line, usual
+        line.details = _object_text({name: others.pop(name) for name in tuple(others) if name in own})
+    line.attributes = _object_text(_merged(line.attributes, others) if line.attributes else others)
+    return line
+
+
+def _choices(fields: dict[str, Any]) -> dict[str, str]:
+    """They may be written in any letter case."""
+    chosen = {name: value.lower() for name in _CHOICES if isinstance(value := fields.get(name), str)}
+    for name, value in chosen.items():
+        if value not in _CHOICES[name]:
+            raise ValueError(f"`{name}` must be one of {', '.join(_CHOICES[name])}.")
+    return chosen
+
+
+def _object_text(members: Any) -> Any:
+    """As its column holds it."""
+    if not members:
+        return None
+    text = _encode(members)
+    if len(text) > 2 * MAX_DEPTH and text.count(b"[") + text.count(b"{") > MAX_DEPTH:
+        _check_depth([members])
+    return text
 
 
 def _check_depth(level: list[Any]) -> None:
@@ -263,22 +301,12 @@ def _settle_times(parsed: Parsed, received: int) -> None:
     _refuse(parsed, unreadable, "`ts` must be an RFC 3339 time with a zone, such as 2026-01-31T12:00:00Z.")
 
 
-def _settle_values(parsed: Parsed) -> None:
+def _fill_defaults(parsed: Parsed) -> None:
     lines = parsed.lines
-    kind = pc.ascii_lower(pc.coalesce(lines["kind"], _OUTPUT))
-    output = pc.equal(kind, _OUTPUT)
-    stream = pc.ascii_lower(pc.coalesce(lines["stream"], pc.if_else(output, _STDOUT, _NO_TEXT)))
-    lines = schema.with_column(schema.with_column(lines, "kind", kind), "stream", stream)
-    if lines["message"].null_count and pc.and_(output, lines["message"].is_null()).true_count:
-        message = pc.coalesce(lines["message"], pc.if_else(output, _EMPTY, _NO_TEXT))
-        lines = schema.with_column(lines, "message", message)
+    if lines["kind"].null_count:
+        lines = schema.with_column(lines, "kind", lines["kind"].fill_null(_OUTPUT))
+    output = pc.equal(lines["kind"], _OUTPUT)
+    for name, default in _DEFAULTS.items():
+        if lines[name].null_count and (missing := pc.and_not(output, lines[name].is_valid())).true_count:
+            lines = schema.with_column(lines, name, pc.if_else(missing, default, lines[name]))
     parsed.lines = lines
-    for name, allowed in (("kind", _KINDS), ("stream", _STREAMS)):
-        known = pc.is_in(parsed.lines[name], value_set=allowed)
-        if known.false_count:
-            choices = ", ".join(filter(None, allowed.to_pylist()))
-            _refuse(parsed, ~schema.flags(known), f"`{name}` must be one of {choices}.")
-    for name, most in (("status", 999), ("duration_ms", 10**15), ("bytes", 2**63)):
-        if not schema.is_empty(parsed.lines[name]):
-            values = parsed.lines[name].to_numpy(zero_copy_only=False)
-            _refuse(parsed, (values < 0) | (values > most), f"`{name}` must be from 0 to {most}.")
