@@ -8,12 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from weakref import WeakSet
 
+import msgspec
 from django.db import connections
 from psycopg import Cursor
 from psycopg.pq import Format
 
 # An array this long, as a list or as text, is worth a fresh plan.
 _MANY: dict[type, int] = {list: 20, str: 400}
+_encode = msgspec.json.Encoder().encode
 _planning_once: WeakSet[Any] = WeakSet()
 
 
@@ -46,4 +48,4 @@ def _is_bulk(parameters: Mapping[str, Any] | Sequence[Any] | None) -> bool:
 
 def array(values: Iterable[Any]) -> str:
     """A parameter for an array of numbers, UUIDs or plain words. psycopg adapts a list far more slowly."""
-    return "{" + ",".join(map(str, values)) + "}"
+    return "{" + _encode(list(values))[1:-1].decode() + "}"

@@ -91,17 +91,19 @@ def append_many(writes: Sequence[tuple[Log | int, Source]], *, from_node: bool =
     admission.cut()
     if from_node:
         admission.count_gaps()
-    write.add(parsed.lines, parsed.sources, admission.printed, [(p.log_id, p.for_good) for p in rules])
+    write.add(
+        parsed.lines, parsed.sources, admission.printed, [(p.log_id, p.for_good) for p in rules], counted=True
+    )
     for source, gap in admission.gaps:
         _add_platform_line(write, rules[source].log_id, rules[source].for_good, "logs.gap", gap)
     kept_bytes = _account(write, admission, [outcomes[at] for at in present])
 
     with transaction.atomic(savepoint=False):
         if requests:
-            requests_seen.send(Log, requests=requests)
+            requests_seen.send(Log, **requests)
         _use_allowances(kept_bytes)
         announce_keeping(list(known.values()))
-        if _store(write, known) < len(write.totals):
+        if _store(write, known) < len(write.logs):
             raise Unavailable("A log was deleted or moved during this write. Try again.")
         for log_id, labels in admission.open_keys.items():
             Log.objects.filter(id=log_id).update(open_keys=labels)
@@ -118,13 +120,15 @@ def platform_line(owner: App | Log, event: str, **fields: Any) -> None:
         _store(write, known)
 
 
-def _requests(admission: Admission) -> pa.Table | None:
-    parsed, rules = admission.parsed, admission.policies
-    wanted = (admission.kinds == REQUEST) & np.array([p.app_id is not None for p in rules])[parsed.sources]
-    if not wanted.any() or not requests_seen.has_listeners(Log):
-        return None
-    apps = pa.array([str(policy.app_id) for policy in rules]).take(parsed.sources[wanted])
-    return pa.Table.from_batches([parsed.lines.filter(wanted).append_column("app_id", apps)])
+def _requests(admission: Admission) -> dict[str, Any]:
+    """The arguments of `requests_seen`, if there is anything to tell."""
+    parsed, apps = admission.parsed, [policy.app_id for policy in admission.policies]
+    wanted = admission.kinds == REQUEST
+    if None in apps:
+        wanted &= np.array([app is not None for app in apps])[parsed.sources]
+    if not len(rows := wanted.nonzero()[0]):
+        return {}
+    return {"lines": parsed.lines, "rows": rows, "apps": apps, "sources": parsed.sources[rows]}
 
 
 def _account(write: Write, admission: Admission, outcomes: list[Outcome]) -> Counter[tuple[UUID, int]]:
@@ -141,12 +145,11 @@ def _account(write: Write, admission: Admission, outcomes: list[Outcome]) -> Cou
             outcomes[source].reasons[reason] = lines
     counts = np.bincount(parsed.sources, minlength=len(rules)).tolist()
     sizes = np.bincount(parsed.sources, admission.printed, len(rules)).astype(np.int64).tolist()
-    kept, not_kept = Usage.Fate.KEPT.value, Usage.Fate.NOT_KEPT.value
     kept_bytes: Counter[tuple[UUID, int]] = Counter()
     for policy, outcome, lines, size in zip(rules, outcomes, counts, sizes, strict=True):
         outcome.accepted = lines
-        if lines:
-            write.count(policy.log_id, not_kept if policy.reason else kept, policy.reason, lines, size)
+        if lines and policy.reason:
+            write.count(policy.log_id, Usage.Fate.NOT_KEPT.value, policy.reason, lines, size)
         if size and policy.daily_bytes is not None and policy.for_good:
             kept_bytes[policy.account_id, policy.daily_bytes] += size
     return kept_bytes

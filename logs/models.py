@@ -88,6 +88,9 @@ class Batch(Piece):
 
     # A batch is inserted only under its log's lock, which deleting the log takes first.
     log = models.ForeignKey(Log, models.CASCADE, db_index=False, db_constraint=False)
+    # Whether its lines count as kept in the log's usage. They enter `Usage` when the batch is removed,
+    # which spares each write a row for each log.
+    counted = models.BooleanField(default=False)
 
     class Meta:
         indexes = [models.Index(fields=["log", "last_seq"], name="batch_sequence")]
@@ -117,7 +120,7 @@ class StoredFile(models.Model):
 
 
 class Usage(models.Model):
-    """What became of the lines that a log received on one UTC day."""
+    """What became of the lines that a log received on one UTC day, but for those in counted batches."""
 
     class Fate(models.TextChoices):
         KEPT = "kept"

@@ -18,8 +18,8 @@ from django.db.models import F
 from django.db.models.functions import Greatest
 from numpy.typing import NDArray
 
-from logs import archive, batches, blocks, due, parts, reader, schema, sql, times
-from logs.models import Batch, Block, Log, StoredFile
+from logs import archive, batches, blocks, due, parts, reader, schema, sql, times, usage
+from logs.models import Block, Log, StoredFile
 from logs.windows import Window
 
 logger = logging.getLogger(__name__)
@@ -50,6 +50,13 @@ class Piece(NamedTuple):
 
 _COLUMNS = ", ".join(Piece._fields[:-1])
 ALL = f"(SELECT {_COLUMNS}, NULL AS file FROM logs_batch UNION ALL SELECT {_COLUMNS}, file FROM logs_block)"
+_REMOVE_BATCHES = f"""
+    WITH gone AS (
+        DELETE FROM logs_batch WHERE id = ANY(%s::bigint[])
+        RETURNING log_id, counted, first_received, lines, billed_bytes
+    ), added AS ({usage.ADD.format(rows=usage.IN_BATCHES.format(batches="gone"))})
+    SELECT count(*) FROM gone
+"""
 
 
 def of_log(log_id: int) -> list[Piece]:
@@ -113,11 +120,15 @@ def _load(run: Sequence[Piece]) -> pa.Table:
         group = list(same)
         if fresh:
             data = dict(parts.fetch("logs_batch", [piece.id for piece in group]))
-            stored = [(data[p.id], p.raw_bytes, p.first_seq, p.first_received) for p in group]
+            stored = [
+                batches.Stored(data[p.id], p.raw_bytes, p.lines, p.first_seq, p.first_received) for p in group
+            ]
             sizes = np.array([piece.raw_bytes for piece in group])
             bounds = schema.split_points(sizes, max_lines=len(group), max_bytes=_DECODE_BYTES)
-            decoded = [batches.decode(stored[start:end]) for start, end in pairwise(bounds)]
-            tables.append(pa.Table.from_batches(decoded))
+            for start, end in pairwise(bounds):
+                tables.append(
+                    pa.table(batches.Batches(stored[start:end]).read(schema.STORED.names), schema.STORED)
+                )
             continue
         for piece in group:
             tables += parts.open_block(piece.id, piece.file or "").read_all()
@@ -140,7 +151,7 @@ def _swap(run: Sequence[Piece], block: Block | None, unbilled: int, moment: int,
         billed_moment=F("billed_moment") - moment,
         evicted_through=Greatest("evicted_through", evicted),
     )
-    removed = Batch.objects.filter(id__in=[piece.id for piece in run if piece.file is None]).delete()[0]
+    [(removed,)] = sql.rows(_REMOVE_BATCHES, [sql.array(piece.id for piece in run if piece.file is None)])
     removed += Block.objects.filter(id__in=[piece.id for piece in run if piece.file is not None]).delete()[0]
     stored = not (block and block.file) or StoredFile.objects.filter(name=block.file).update(attached=True)
     if removed < len(run) or not stored:

@@ -52,9 +52,7 @@ class Reader:
         since = max(since, self.wanted.since or 0)
         until = until if self.wanted.until is None else min(until, self.wanted.until - 1)
         groups = [
-            partial(
-                self._matching, [part], {}, partial(self._load, self._open(part), part), since, until, ends
-            )
+            partial(self._matching, [part], partial(self._load, self._open(part), part), since, until, ends)
             for part in step
             if part.group != BATCH
         ]
@@ -67,11 +65,11 @@ class Reader:
         data = dict(parts.fetch("logs_batch", missing)) if missing else {}
         for _, same in groupby(fresh, lambda part: (part.log, part.kept)):
             run = list(same)
-            lines = batches.decode(
-                [(p.data or data[p.id], p.raw_bytes, p.first_seq, p.first_received) for p in run]
-            )
-            loaded = dict(zip(ALL_COLUMNS, lines.columns, strict=True))
-            tables.append(self._matching(run, loaded, lambda names: {}, since, until, slice(None)))
+            stored = [
+                batches.Stored(p.data or data[p.id], p.raw_bytes, p.lines, p.first_seq, p.first_received)
+                for p in run
+            ]
+            tables.append(self._matching(run, batches.Batches(stored).read, since, until, slice(None)))
         return [table for table in tables if table is not None]
 
     def _open(self, part: Part) -> blocks.File:
@@ -88,12 +86,13 @@ class Reader:
     def _matching(
         self,
         run: Sequence[Part],
-        loaded: dict[str, pa.Array],
         load: Callable[[list[str]], dict[str, pa.Array]],
         since: int,
         until: int,
         ends: slice,
     ) -> pa.Table | None:
+        loaded: dict[str, pa.Array] = {}
+
         def columns(*names: str) -> list[pa.Array]:
             if missing := [name for name in names if name not in loaded]:
                 loaded.update(load(missing))

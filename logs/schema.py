@@ -62,6 +62,20 @@ def flags(column: Any) -> NDArray[np.bool_]:
     return (array.fill_null(_FALSE) if array.null_count else array).to_numpy(zero_copy_only=False)
 
 
+def valid(column: pa.Array) -> NDArray[np.bool_]:
+    """Which rows have a value, of a column that has nulls."""
+    bits = np.unpackbits(np.frombuffer(column.buffers()[0], np.uint8), bitorder="little")
+    return bits[column.offset : column.offset + len(column)].view(bool)
+
+
+def numbers(column: pa.Array, rows: NDArray[np.intp], kind: str, unknown: float) -> NDArray[Any]:
+    """Some rows of a column of numbers, whose type in NumPy is `kind`."""
+    if is_empty(column):
+        return np.full(len(rows), unknown, kind)
+    values = np.frombuffer(column.buffers()[1], kind, column.offset + len(column))[column.offset :][rows]
+    return np.where(valid(column)[rows], values, unknown) if column.null_count else values
+
+
 def offsets(column: Any) -> NDArray[np.int32]:
     array = whole(column)
     if not len(array):

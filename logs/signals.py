@@ -2,8 +2,8 @@
 
 from django.dispatch import Signal
 
-# requests: pyarrow.Table. Every request line of the apps written to, before any is sampled out or dropped,
-# with the columns of `logs.schema.LINE` and `app_id` as text.
+# lines: pyarrow.RecordBatch of `logs.schema.LINE`; rows: those that are request lines of apps, before any
+# is sampled out or dropped; sources: for each of those, its place in apps: list[UUID | None].
 requests_seen = Signal()
 # heads: dict[int, int], each written log's id and last sequence number; projects: set[UUID], theirs.
 lines_stored = Signal()

@@ -5,21 +5,42 @@ from typing import Any
 
 from django.utils import timezone
 
+from logs import sql, times
 from logs.models import Log, Usage
 
 MAX_DAYS = 400
+
+ADD = """
+    INSERT INTO logs_usage AS usage (log_id, day, fate, reason, lines, bytes) {rows}
+    ON CONFLICT (log_id, day, fate, reason)
+    DO UPDATE SET lines = usage.lines + excluded.lines, bytes = usage.bytes + excluded.bytes
+"""
+IN_BATCHES = f"""
+    SELECT log_id, date '1970-01-01' + (first_received / {times.DAY})::int, '{Usage.Fate.KEPT}'::varchar,
+        ''::varchar, sum(lines), sum(billed_bytes)::bigint
+    FROM {{batches}} WHERE counted GROUP BY 1, 2
+"""
+# One statement, so that compaction cannot be half seen.
+_DAILY = f"""
+    SELECT day, fate, reason, lines, bytes FROM (
+        SELECT log_id, day, fate, reason, lines, bytes FROM logs_usage
+        UNION ALL {IN_BATCHES.format(batches="logs_batch")}
+    ) usage WHERE log_id = %s AND day > %s ORDER BY day, reason
+"""
 
 
 def daily(log: Log, days: int = 30) -> list[dict[str, Any]]:
     """Oldest first. A day on which nothing was printed is left out."""
     found: dict[str, dict[str, Any]] = {}
-    for row in log.usage.filter(day__gt=timezone.now().date() - timedelta(days)).order_by("day", "reason"):
-        day = found.setdefault(row.day.isoformat(), _empty_day(row.day.isoformat()))
-        for total in (day["printed"], day[row.fate]):
-            total["lines"] += row.lines
-            total["bytes"] += row.bytes
-        if row.fate != Usage.Fate.KEPT:
-            day[row.fate]["reasons"][row.reason] = {"lines": row.lines, "bytes": row.bytes}
+    for date, fate, reason, lines, size in sql.rows(
+        _DAILY, [log.id, timezone.now().date() - timedelta(days)]
+    ):
+        day = found.setdefault(date.isoformat(), _empty_day(date.isoformat()))
+        for total in (day["printed"], day[fate]):
+            total["lines"] += lines
+            total["bytes"] += size
+        if fate != Usage.Fate.KEPT:
+            day[fate]["reasons"][reason] = {"lines": lines, "bytes": size}
     return list(found.values())
 
 

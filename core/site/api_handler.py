@@ -27,8 +27,7 @@ class ApiHandler(ASGIHandler):
     def __init__(self, other_requests: Any) -> None:
         self.load_middleware(is_async=False)
         self.other_requests = other_requests
-        threads = ThreadPoolExecutor(MAX_THREADS, "api")
-        self.respond = sync_to_async(self._respond, thread_sensitive=False, executor=threads)
+        self.threads = ThreadPoolExecutor(MAX_THREADS, "api")
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if not scope["path"].startswith(API_PREFIXES) or _body_may_be_large(dict(scope["headers"])):
@@ -41,7 +40,9 @@ class ApiHandler(ASGIHandler):
                 return
             parts.append(message.get("body", b""))
             more = message.get("more_body", False)
-        response = await self.respond(scope, b"".join(parts))
+        # Not `sync_to_async`: its copy of the context would have Django set up a new connection object.
+        loop = asyncio.get_running_loop()
+        response = await loop.run_in_executor(self.threads, self._respond, scope, b"".join(parts))
         if response.streaming:
             await self._stream(response, receive, send)
         else:

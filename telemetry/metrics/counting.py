@@ -1,15 +1,19 @@
-"""Counts request lines. It is on the ingest path, so it works on all of a batch's lines and apps at once."""
+"""Counts request lines. A write only notes them, since counting many at once costs far less."""
 
 import time
+from collections.abc import Collection, Sequence
+from typing import Any
 from uuid import UUID
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from telemetry.metrics import store
 from telemetry.metrics.figures import SCALE, STATUS_CLASSES, ZERO_BUCKET, Figures
 
+# What is noted of a request. `app` is a place in its row's `app_ids`. Unknown is a status of 0, or NaN.
+REQUEST = np.dtype(
+    [("ts", "<i8"), ("duration_ms", "<f8"), ("app", "<i4"), ("status", "<i2"), ("woke", "?"), ("made", "?")]
+)
 CLASS_NAMES = ("other", *STATUS_CLASSES)
 # A microsecond, and eleven days. They bound the number of buckets.
 SHORTEST_MS, LONGEST_MS = 1e-3, 1e9
@@ -20,37 +24,68 @@ SHIFT = 40
 LOWER = 2**SHIFT - 1
 
 
-def count_requests(requests: pa.Table) -> dict[store.Bucket, Figures]:
+def note_requests(lines: Any, rows: np.ndarray, apps: Sequence[UUID | None], sources: np.ndarray) -> None:
+    """Takes the arguments of `logs.signals.requests_seen`."""
+    import pyarrow.compute as pc
+
+    from logs import schema
+
+    noted = np.zeros(len(rows), REQUEST)
+    noted["ts"], noted["app"] = schema.integers(lines["ts"])[rows], sources
+    noted["status"] = schema.numbers(lines["status"], rows, "<i2", 0)
+    noted["duration_ms"] = schema.numbers(lines["duration_ms"], rows, "<f8", np.nan)
+    for name, column, pattern in (
+        ("woke", "details", r'"wake":\s*\{'),
+        ("made", "attributes", '"instance_made_ms":'),
+    ):
+        if not schema.is_empty(lines[column]):
+            noted[name] = schema.flags(pc.match_substring_regex(lines[column].take(rows), pattern))
+    store.record_requests(apps, noted.tobytes())
+
+
+def count_requests(
+    writes: Sequence[tuple[list[str], bytes]], only: Collection[str] | None = None
+) -> dict[store.Bucket, Figures]:
     """A line counts in the minute of its `ts`, which is taken to be when its request ended."""
-    if not requests.num_rows:
+    places: dict[str, int] = {}
+    parts, owners = [], []
+    for app_ids, noted in writes:
+        known = [places.setdefault(id, len(places)) if only is None or id in only else -1 for id in app_ids]
+        requests = np.frombuffer(noted, REQUEST)
+        apps = np.array(known)[requests["app"]]
+        parts.append(requests if only is None else requests[apps >= 0])
+        owners.append(apps[apps >= 0])
+    apps = np.concatenate(owners)
+    if not len(apps):
         return {}
-    apps = requests["app_id"].combine_chunks().dictionary_encode()
-    ended_us = requests["ts"].to_numpy().view(np.int64) // 1000
-    # Null becomes NaN, which fails every comparison.
-    status, duration = requests["status"].to_numpy(), requests["duration_ms"].to_numpy()
+    ts, duration, status, woke, made = (
+        np.concatenate([part[name] for part in parts])
+        for name in ("ts", "duration_ms", "status", "woke", "made")
+    )
+    write, ended_us = np.repeat(np.arange(len(parts)), list(map(len, parts))), ts // 1000
 
     starts = np.maximum(ended_us // (store.MINUTE * 10**6) * store.MINUTE, 0)
     # Only hours are kept of an old file.
     starts = np.where(starts < store.oldest_kept(store.MINUTE), starts // store.HOUR * store.HOUR, starts)
-    keys, groups = np.unique(apps.indices.to_numpy().astype(np.int64) << SHIFT | starts, return_inverse=True)
+    keys, groups = np.unique(apps << SHIFT | starts, return_inverse=True)
     figures = [Figures() for _ in range(len(keys))]
 
     classes = np.where((status >= 100) & (status < 600), status // 100, 0).astype(np.int64)
     for group, index, count in _count_pairs(groups, classes):
         figures[group].requests[CLASS_NAMES[index]] = count
     timed = duration >= 0
-    _add_peaks(figures, groups[timed], (ended_us - starts * 10**6)[timed], duration[timed])
+    _add_peaks(figures, (groups << SHIFT | write)[timed], (ended_us - starts * 10**6)[timed], duration[timed])
     timed &= status != SWITCHED_PROTOCOLS
     _add_durations(figures, groups[timed], np.minimum(duration[timed], LONGEST_MS))
-    for group in _matching(groups, requests["details"], r'"wake":\s*\{'):
+    for group in groups[woke].tolist():
         figures[group].wakes += 1
-    for group in _matching(groups, requests["attributes"], '"instance_made_ms":'):
+    for group in groups[made].tolist():
         figures[group].instances_made += 1
 
-    app_ids = [UUID(text) for text in apps.dictionary.to_pylist()]
+    texts = list(places)
     oldest, newest = store.oldest_kept(store.HOUR), time.time() + 2 * store.HOUR
     return {
-        (app_ids[key >> SHIFT], key & LOWER): counted
+        (UUID(texts[key >> SHIFT]), key & LOWER): counted
         for key, counted in zip(keys.tolist(), figures, strict=True)
         if oldest <= key & LOWER < newest
     }
@@ -59,13 +94,6 @@ def count_requests(requests: pa.Table) -> dict[store.Bucket, Figures]:
 def _count_pairs(groups: np.ndarray, values: np.ndarray) -> "zip[tuple[int, int, int]]":
     pairs, counts = np.unique(groups << SHIFT | values, return_counts=True)
     return zip((pairs >> SHIFT).tolist(), (pairs & LOWER).tolist(), counts.tolist(), strict=True)
-
-
-def _matching(groups: np.ndarray, json: pa.ChunkedArray, pattern: str) -> list[int]:
-    if json.null_count == len(json):
-        return []
-    matches = pc.match_substring_regex(json, pattern).combine_chunks()
-    return groups[pc.indices_nonzero(matches).to_numpy()].tolist()
 
 
 def _add_durations(figures: list[Figures], groups: np.ndarray, duration_ms: np.ndarray) -> None:
@@ -77,15 +105,19 @@ def _add_durations(figures: list[Figures], groups: np.ndarray, duration_ms: np.n
 
 
 def _add_peaks(
-    figures: list[Figures], groups: np.ndarray, ended_us: np.ndarray, duration_ms: np.ndarray
+    figures: list[Figures], shares: np.ndarray, ended_us: np.ndarray, duration_ms: np.ndarray
 ) -> None:
-    """The most that overlap. Times are from the bucket's start, and each group has a stretch to itself."""
+    """The most that overlap in one write's share of a group, so that how writes are folded changes nothing.
+
+    Times are from the bucket's start, and each share has a stretch to itself.
+    """
+    distinct, stretches = np.unique(shares, return_inverse=True)
     ends = np.maximum(ended_us, 0) + 1
     lengths = np.clip(np.minimum(duration_ms, LONGEST_MS) * 1000, 1, ends).astype(np.int64)
-    ends |= groups << SHIFT
+    ends |= stretches << SHIFT
     begins = np.sort(ends - lengths)
     at_once = np.arange(1, len(begins) + 1) - np.searchsorted(np.sort(ends), begins, side="right")
     peaks = np.zeros(len(figures), np.int64)
-    np.maximum.at(peaks, begins >> SHIFT, at_once)
+    np.maximum.at(peaks, distinct[begins >> SHIFT] >> SHIFT, at_once)
     for counted, peak in zip(figures, peaks.tolist(), strict=True):
         counted.peak_in_lines = peak

@@ -10,13 +10,21 @@ FORMAT = 1
 class Fresh(models.Model):
     """What one writer added, for any number of apps. A task soon folds it into tallies.
 
-    It is written on the ingest path, so it is one row with no foreign key. Readers skip deleted apps.
+    Writers must not wait for each other, so it is one row with no foreign key. Readers skip deleted apps.
     """
 
     format = models.PositiveSmallIntegerField(default=FORMAT)
     app_ids = ArrayField(models.UUIDField())
     starts = ArrayField(models.BigIntegerField())
     figures = ArrayField(models.BinaryField())
+
+
+class Noted(models.Model):
+    """The request lines of one write, as `counting.REQUEST` records. The same task counts them."""
+
+    format = models.PositiveSmallIntegerField(default=FORMAT)
+    app_ids = ArrayField(models.UUIDField(null=True))
+    requests = models.BinaryField()
 
 
 class Tally(models.Model):

@@ -2,6 +2,7 @@ import time
 from collections import defaultdict
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 from django.dispatch import receiver
 
@@ -15,10 +16,10 @@ from telemetry.signals import swept
 
 
 @receiver(requests_seen)
-def count_requests(requests: Any, **_: Any) -> None:
+def note_requests(lines: Any, rows: Any, apps: list[UUID | None], sources: Any, **_: Any) -> None:
     from telemetry.metrics import counting
 
-    store.record(counting.count_requests(requests))
+    counting.note_requests(lines, rows, apps, sources)
 
 
 @receiver(instance_changed)

@@ -11,12 +11,14 @@ from django.db import transaction
 from core.models import App
 from logs import sql
 from telemetry.metrics.figures import Figures
-from telemetry.metrics.models import FORMAT, Fresh, Tally
+from telemetry.metrics.models import FORMAT, Fresh, Noted, Tally
 
 MINUTE, HOUR = 60, 3600
 KEPT_SECONDS = {MINUTE: 24 * HOUR, HOUR: 30 * 24 * HOUR}
-# Fresh rows in one transaction of the fold.
-FOLD_BATCH = 200
+# Rows of each sort in one transaction of the fold.
+FOLD_BATCH = 1000
+# Noted requests that are counted at once, in about 50 ms. A read that finds more than this folds them first.
+COUNT_BYTES = 8 * 2**20
 
 # An app, and the start of a bucket in Unix seconds.
 Bucket = tuple[UUID, int]
@@ -24,37 +26,52 @@ Bucket = tuple[UUID, int]
 _encode = msgspec.msgpack.encode
 _decode = msgspec.msgpack.Decoder(Figures).decode
 
-_FRESH, _TALLY, _APP = (model._meta.db_table for model in (Fresh, Tally, App))
+_FRESH, _NOTED, _TALLY, _APP = (model._meta.db_table for model in (Fresh, Noted, Tally, App))
 _ENTRIES = "unnest(fresh.app_ids, fresh.starts, fresh.figures) AS entry (app_id, start, figures)"
 _RECORD = f"""
     INSERT INTO {_FRESH} (format, app_ids, starts, figures)
     VALUES ({FORMAT}, %(apps)b::uuid[], %(starts)b::bigint[], %(figures)b::bytea[])
 """
-_TAKE_FRESH = f"""
+_NOTE = f"INSERT INTO {_NOTED} (format, app_ids, requests) VALUES ({FORMAT}, %s::uuid[], %b)"
+_WAITING = f"""
+    SELECT (SELECT max(id) FROM {_FRESH}), max(id), coalesce(sum(octet_length(requests)), 0) FROM {_NOTED}
+"""
+_TAKE = f"""
     WITH fresh AS (
-        DELETE FROM {_FRESH} WHERE id IN (SELECT id FROM {_FRESH} ORDER BY id LIMIT {FOLD_BATCH}) RETURNING *
+        DELETE FROM {_FRESH}
+        WHERE id IN (SELECT id FROM {_FRESH} WHERE id <= %s ORDER BY id LIMIT {FOLD_BATCH})
+        RETURNING *
+    ), next AS (
+        SELECT id, sum(octet_length(requests)) OVER (ORDER BY id) - octet_length(requests) AS before
+        FROM {_NOTED} WHERE id <= %s ORDER BY id LIMIT {FOLD_BATCH}
+    ), noted AS (
+        DELETE FROM {_NOTED} WHERE id IN (SELECT id FROM next WHERE before < {COUNT_BYTES}) RETURNING *
     )
-    SELECT entry.* FROM fresh, {_ENTRIES} WHERE entry.app_id IN (SELECT id FROM {_APP})
+    SELECT entry.*, NULL FROM fresh, {_ENTRIES}
+    UNION ALL SELECT NULL, NULL, requests, array_to_string(app_ids, ',', '') FROM noted
 """
 _TALLIES = f"""
-    SELECT app_id, start, figures FROM {_TALLY}
+    SELECT app_id, start, figures, NULL FROM {_TALLY}
     JOIN unnest(%(apps)b::uuid[], %(starts)b::bigint[]) AS wanted (app_id, start) USING (app_id, start)
     WHERE width = %(width)s
 """
 _SAVE = f"""
     INSERT INTO {_TALLY} (format, app_id, start, figures, width)
     SELECT {FORMAT}, *, %(width)s
-    FROM unnest(%(apps)b::uuid[], %(starts)b::bigint[], %(figures)b::bytea[])
+    FROM unnest(%(apps)b::uuid[], %(starts)b::bigint[], %(figures)b::bytea[]) AS new (app_id)
+    WHERE app_id IN (SELECT id FROM {_APP})
     ON CONFLICT (app_id, width, start) DO UPDATE SET figures = excluded.figures
 """
 # One query, so that a fold cannot be half seen.
 _READ = f"""
-    SELECT app_id, start, figures FROM {_TALLY}
+    SELECT app_id, start, figures, NULL FROM {_TALLY}
     WHERE app_id = ANY(%(apps)b::uuid[]) AND width = %(width)s AND start >= %(start)s
     UNION ALL
-    SELECT entry.* FROM {_FRESH} AS fresh, {_ENTRIES}
+    SELECT entry.*, NULL FROM {_FRESH} AS fresh, {_ENTRIES}
     WHERE fresh.app_ids && %(apps)b::uuid[] AND entry.app_id = ANY(%(apps)b::uuid[])
         AND entry.start >= %(start)s
+    UNION ALL
+    SELECT NULL, NULL, requests, array_to_string(app_ids, ',', '') FROM {_NOTED}
 """
 
 
@@ -80,17 +97,34 @@ def record(figures: Mapping[Bucket, Figures]) -> None:
         sql.rows(_RECORD, _columns(figures))
 
 
+def record_requests(app_ids: Iterable[UUID | None], requests: bytes) -> None:
+    sql.rows(_NOTE, [sql.array(app_ids), requests])
+
+
 def read(app_ids: list[UUID], width: int, start: float) -> dict[Bucket, Figures]:
     """The buckets from the one that holds `start` on."""
-    return _merge(sql.rows(_READ, {"apps": app_ids, "width": width, "start": floor(start, width)}), width)
+    if sql.rows(_WAITING)[0][2] > COUNT_BYTES:
+        fold()
+    first = floor(start, width)
+    rows = sql.rows(_READ, {"apps": app_ids, "width": width, "start": first})
+    found = _decoded(rows, set(map(str, app_ids)))
+    return _merged((entry for entry in found if entry[0][1] >= first), width)
 
 
-def _merge(
-    rows: Iterable[Any], width: int, merged: dict[Bucket, Figures] | None = None
-) -> dict[Bucket, Figures]:
-    merged = merged or {}
-    for app_id, start, encoded in rows:
-        figures = _decode(encoded)
+def _decoded(rows: list[Any], only: set[str] | None = None) -> list[tuple[Bucket, Figures]]:
+    """A row is an app, a start and figures, or else noted requests and their apps."""
+    found = [((app_id, start), _decode(data)) for app_id, start, data, apps in rows if apps is None]
+    if noted := [(apps.split(","), data) for _, _, data, apps in rows if apps is not None]:
+        from telemetry.metrics import counting
+
+        found += counting.count_requests(noted, only).items()
+    return found
+
+
+def _merged(entries: Iterable[tuple[Bucket, Figures]], width: int) -> dict[Bucket, Figures]:
+    """It adds to the first entry of each bucket."""
+    merged: dict[Bucket, Figures] = {}
+    for (app_id, start), figures in entries:
         if (total := merged.setdefault((app_id, start // width * width), figures)) is not figures:
             total.add(figures)
     return merged
@@ -98,18 +132,22 @@ def _merge(
 
 def fold() -> None:
     """Takes only what was there when it began, so it ends however fast writers are."""
-    for _ in range(0, Fresh.objects.count(), FOLD_BATCH):
-        _fold_batch()
+    [(last_fresh, last_noted, _)] = sql.rows(_WAITING)
+    while (last_fresh or last_noted) and _fold_some(last_fresh or 0, last_noted or 0):
+        pass
 
 
 @transaction.atomic
-def _fold_batch() -> None:
+def _fold_some(last_fresh: int, last_noted: int) -> bool:
     sql.rows("SELECT pg_advisory_xact_lock(hashtext('telemetry.metrics.fold'))")
-    fresh = sql.rows(_TAKE_FRESH)
-    for width in KEPT_SECONDS if fresh else ():
-        added = _merge(fresh, width)
-        earlier = sql.rows(_TALLIES, _keys(added) | {"width": width})
-        sql.rows(_SAVE, _columns(_merge(earlier, width, added)) | {"width": width})
+    taken = sql.rows(_TAKE, [last_fresh, last_noted])
+    added = _decoded(taken)
+    for width in KEPT_SECONDS if added else ():
+        buckets = {(app_id, start // width * width) for (app_id, start), _ in added}
+        totals = dict(_decoded(sql.rows(_TALLIES, _keys(buckets) | {"width": width})))
+        empty = [(bucket, Figures()) for bucket in buckets - totals.keys()]
+        sql.rows(_SAVE, _columns(_merged([*totals.items(), *empty, *added], width)) | {"width": width})
+    return bool(taken)
 
 
 def expire() -> None:

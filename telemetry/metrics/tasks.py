@@ -2,7 +2,7 @@ from core.schedule import every
 from telemetry.metrics import store
 
 
-@every(20)
+@every(10)
 def fold_metrics() -> None:
     store.fold()
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from uuid import UUID
 
 from core import sql
-from core.lookups import parse_uuid
 from core.models import Allocation, App, Instance, Node, Session
 from logs import catalog
 from telemetry.node.shipping.entries import APP, CONTAINER
 
+_SOURCE = re.compile(f"{CONTAINER}([0-9a-f]+)|{APP}([0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}})")
 _OWN = "own.provider_type = 'docker' AND own.node_id = %(node)s AND own.native_id = ANY(%(ids)s::text[])"
 _CONTAINERS = f"""
 SELECT own.native_id, own.id, own.app_id, log.id, coalesce(nullif(own.name, ''), own.id::text), own.version
@@ -23,7 +23,7 @@ WHERE {_OWN}
 """
 # A request may find no instance: the local node records it, or the one that failed to make an instance.
 _APPS = """
-SELECT app.id, log.id FROM core_app app LEFT JOIN logs_log log ON log.app_id = app.id
+SELECT app.id::text, log.id FROM core_app app LEFT JOIN logs_log log ON log.app_id = app.id
 WHERE app.id = ANY(%(ids)s::uuid[]) AND (
     (%(local)s OR app.lifecycle IS NOT NULL) AND (NOT %(limited)s OR EXISTS (
         SELECT FROM core_node_projects WHERE node_id = %(node)s AND project_id = app.project_id))
@@ -40,12 +40,11 @@ class Target(NamedTuple):
 
 
 def find(node: Node, sources: Iterable[str]) -> dict[str, Target]:
-    containers, apps = [], []
+    containers: list[str] = []
+    apps: list[str] = []
     for source in sources:
-        if re.fullmatch(f"{CONTAINER}[0-9a-f]+", source):
-            containers.append(source.removeprefix(CONTAINER))
-        elif source.startswith(APP) and (id := parse_uuid(source.removeprefix(APP))):
-            apps.append(id)
+        if found := _SOURCE.fullmatch(source):
+            (containers if found[1] else apps).append(found[1] or found[2])
     return (_of_containers(node, containers) if containers else {}) | (_of_apps(node, apps) if apps else {})
 
 
@@ -63,8 +62,9 @@ def _of_containers(node: Node, ids: list[str]) -> dict[str, Target]:
     return found
 
 
-def _of_apps(node: Node, ids: list[UUID]) -> dict[str, Target]:
+def _of_apps(node: Node, ids: list[str]) -> dict[str, Target]:
     asked = {"node": node.id, "local": node.is_local, "limited": node.limited, "ids": sql.array(ids)}
     return {
-        f"{APP}{id}": Target(log or catalog.app_log(App(id=id)).id, {}) for id, log in sql.rows(_APPS, asked)
+        APP + id: Target(log or catalog.app_log(App(id=UUID(id))).id, {})
+        for id, log in sql.rows(_APPS, asked)
     }

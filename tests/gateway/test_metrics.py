@@ -7,7 +7,7 @@ import time
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
-import pyarrow as pa
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,7 +17,7 @@ from core.audit import SYSTEM
 from logs import catalog, ingest
 from telemetry.metrics import counting, series, store
 from telemetry.metrics.figures import Figures
-from telemetry.metrics.models import Fresh, Tally
+from telemetry.metrics.models import Fresh, Noted, Tally
 from telemetry.metrics.receivers import add_up_instances
 from telemetry.node.gateway.table import Peak
 from telemetry.routing.calls import take_peaks
@@ -105,16 +105,9 @@ def test_percentiles_merge_across_batches_folds_and_hours(app, member):
 def test_any_percentile_is_within_two_percent(batches, percent):
     total = Figures()
     for durations in batches:
-        count = len(durations)
-        table = {
-            "app_id": ["0" * 32] * count,
-            "ts": pa.array([time.time_ns()] * count, pa.timestamp("ns", "UTC")),
-            "status": [200] * count,
-            "duration_ms": durations,
-            "details": pa.nulls(count, pa.string()),
-            "attributes": pa.nulls(count, pa.string()),
-        }
-        [figures] = counting.count_requests(pa.table(table)).values()
+        noted = np.zeros(len(durations), counting.REQUEST)
+        noted["ts"], noted["status"], noted["duration_ms"] = time.time_ns(), 200, durations
+        [figures] = counting.count_requests([(["0" * 32], noted.tobytes())]).values()
         total.add(figures)
     every = [duration for durations in batches for duration in durations]
     assert total.percentile_ms(percent) == pytest.approx(exact(every, percent), rel=0.02)
@@ -199,7 +192,7 @@ def test_metrics_stay_with_their_app(app, member, reader, outsider):
     assert member.delete("/v1/apps/other").status_code < 300
     assert series.totals(datetime.fromtimestamp(NOON, UTC)) == {}
     store.fold()
-    assert (Tally.objects.count(), Fresh.objects.count()) == (0, 0)
+    assert (Tally.objects.count(), Fresh.objects.count(), Noted.objects.count()) == (0, 0, 0)
 
 
 def test_one_shipment_counts_for_each_of_its_apps(app, project):
@@ -211,3 +204,12 @@ def test_one_shipment_counts_for_each_of_its_apps(app, project):
     totals = series.totals(datetime.fromtimestamp(NOON, UTC))
     found = {id: (total.requests, total.in_flight, total.duration_sum_ms) for id, total in totals.items()}
     assert found == {app.id: ({"2xx": 1}, 1, 30_000), other.id: ({"5xx": 3}, 2, 36_000)}
+
+
+def test_a_read_folds_a_backlog_that_no_worker_has(app, member, monkeypatch):
+    post(member, [line(10, duration_ms=5000)] * 3)
+    post(member, [line(10, duration_ms=5000)] * 2)
+    before = points(member)
+    assert (before[stamp(0)]["in_flight"], Noted.objects.count()) == (3, 2)
+    monkeypatch.setattr(store, "COUNT_BYTES", 10)
+    assert (points(member), Noted.objects.count()) == (before, 0)

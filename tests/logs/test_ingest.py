@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from core import applications
 from core.audit import SYSTEM
 from core.models import Plan
-from logs import bodies, catalog, compaction, ingest, query, signals
+from logs import bodies, catalog, compaction, ingest, parsing, query, signals
 from tests.conftest import key_client
 from tests.logs.lines import LOG, at, messages, ndjson, post, read, write
 
@@ -245,8 +245,8 @@ def test_every_request_is_seen_before_sampling(member, app):
     applications.update_app(app, {"request_sample_rate": 0}, actor=SYSTEM)
     seen = []
 
-    def receive(requests, **_):
-        seen.extend(requests.select(["app_id", "status"]).to_pylist())
+    def receive(lines, rows, apps, sources, **_):
+        seen.extend(zip([apps[at] for at in sources], lines["status"].take(rows).to_pylist(), strict=True))
 
     signals.requests_seen.connect(receive)
     try:
@@ -254,5 +254,27 @@ def test_every_request_is_seen_before_sampling(member, app):
     finally:
         signals.requests_seen.disconnect(receive)
     assert answer["reasons"] == {"sampled": 1}
-    assert seen == [{"app_id": str(app.id), "status": status} for status in (200, 503)]
+    assert seen == [(app.id, 200), (app.id, 503)]
     assert [line["status"] for line in read(member, kind="request")] == [503]
+
+
+@hypothesis_settings(max_examples=25)
+@given(writes=st.lists(st.lists(st.lists(ANY_LINE, max_size=3), min_size=2, max_size=2), max_size=3))
+def test_batches_cut_from_one_write_are_read_with_those_of_others(project, writes):
+    apps = [applications.create_app(project, f"a{uuid.uuid4().hex}", actor=SYSTEM) for _ in range(3)]
+    first, second, alone = map(catalog.app_log, apps)
+    for ones, twos in writes:
+        ingest.append_many([(second, twos), (first, ones), (second, ones)])
+        for line in twos + ones:
+            ingest.append(alone, [line])
+    assert [*map(bare, query.read(second))] == [*map(bare, query.read(alone))]
+    assert len(query.read(first)) == sum(len(ones) for ones, _ in writes)
+
+
+def test_lines_keep_their_numbers_through_a_long_body(member, monkeypatch):
+    monkeypatch.setattr(parsing, "_STEP_BYTES", 60)
+    lines = [{"message": str(number), "ts": at(number)} for number in range(1, 41)]
+    lines[11]["ts"], lines[22]["status"], lines[30]["level"] = "noon", "ok", "info"
+    answer = write(member, ndjson(lines).encode().replace(b'{"message": "7"', b'\n{"message": "7"').strip())
+    assert [error["line"] for error in answer["errors"]] == [13, 24]
+    assert messages(member) == [str(number) for number in range(1, 41) if number not in (12, 23)]

@@ -5,7 +5,7 @@ import pytest
 from core import accounts, applications
 from core.audit import SYSTEM
 from core.models import Account, Charge, Instance, Plan
-from logs import ingest, metering, policy, signals, tasks
+from logs import compaction, ingest, metering, policy, retention, signals, tasks
 from logs.models import Batch, Block
 from tests.logs.lines import LOG, at, messages, read, write
 
@@ -168,3 +168,20 @@ def test_instances_and_versions_have_platform_lines(member, app):
         ("instance.stopped", "1"),
     ]
     assert (lines[-1]["instance"], lines[-1]["exit_code"], lines[-1]["verdict"]) == (str(first), 3, "hooked")
+
+
+def test_usage_outlasts_its_batches(member, app, clock):
+    for _ in range(2):
+        write(member, ["four", "three"])
+        ingest.platform_line(app, "version.serving")
+        clock(days=1)
+    days = member.get(f"{LOG}/usage").json()["data"]
+    assert [day["kept"] for day in days] == [{"lines": 2, "bytes": 9}] * 2
+    compaction.compact(app.log.id)
+    assert member.get(f"{LOG}/usage").json()["data"] == days
+
+    write(member, ["gone"])
+    clock(seconds=1)
+    member.delete(f"{LOG}?before=now")
+    retention.purge(app.log.id)
+    assert (today(member)["kept"], Batch.objects.count()) == ({"lines": 1, "bytes": 4}, 0)

@@ -1,4 +1,4 @@
-"""Many apps with a few lines each. Sandscope gets them as a node ships them, and a peer in one request."""
+"""Many apps with a few lines each. Each sender is a node to Sandscope, and makes one request to a peer."""
 
 import asyncio
 import itertools
@@ -35,12 +35,16 @@ def to_peer(peer, shipments):
 
 def to_sandscope(ours, shipments):
     core, project = ours.stack.core, ours.member.project["id"]
-    node = core.post("/core/v1/sandbox/nodes", json={"name": "benchmark"}).raise_for_status().json()
+    nodes = [
+        core.post("/core/v1/sandbox/nodes", json={"name": f"sender-{n}"}).raise_for_status().json()
+        for n in range(SENDERS)
+    ]
     sources = {}
     for app in shipments[0]:
         sources[app] = APP + ours.make_app(app)["id"]
-        instance = {"address": "127.0.0.1:9", "node_id": node["id"]}
-        core.post(f"/core/v1/projects/{project}/apps/{app}/instances", json=instance).raise_for_status()
+        for node in nodes:
+            instance = {"address": "127.0.0.1:9", "node_id": node["id"]}
+            core.post(f"/core/v1/projects/{project}/apps/{app}/instances", json=instance).raise_for_status()
     offsets = itertools.count(1)
     first, *rest = [
         [
@@ -56,14 +60,16 @@ def to_sandscope(ours, shipments):
             assert await link.call(SHIP, Shipment(spool, entries), list[str], timeout=120) == []
 
     async def timed():
-        link = Link(ours.stack.url, node["key"])
-        running = asyncio.create_task(link.run())
-        await link.connected.wait()
-        await ship(link, [first])
+        links = [Link(ours.stack.url, node["key"]) for node in nodes]
+        running = [asyncio.create_task(link.run()) for link in links]
+        for link in links:
+            await link.connected.wait()
+        await ship(links[0], [first])
         cpu, start = ours.cpu_seconds(), time.perf_counter()
-        await asyncio.gather(*(ship(link, rest[sender::SENDERS]) for sender in range(SENDERS)))
+        await asyncio.gather(*(ship(link, rest[sender::SENDERS]) for sender, link in enumerate(links)))
         spent = time.perf_counter() - start, ours.cpu_seconds() - cpu
-        running.cancel()
+        for task in running:
+            task.cancel()
         return spent
 
     spent = asyncio.run(timed())
