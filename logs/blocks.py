@@ -22,7 +22,7 @@ FORMAT = 1
 GROUP_LINES = 8192
 GROUP_BYTES = 2 * 2**20
 # For text. Numbers and random ids gain nothing from a level above 1.
-ZSTD_LEVEL = 9
+ZSTD_LEVEL = 7
 
 GROUP = np.dtype(
     [

@@ -11,25 +11,40 @@ TABLES = ("logs_batch", "logs_block")
 MAX_REWRITE_BYTES = 256 * 2**20
 LOCK_WAIT_MS = 500
 LOCK_TRIES = 4
+# Writers queue behind a rewrite that waits, so one that only saves room gives up sooner.
+BRIEF_WAIT_MS = 20
+SPARE_BYTES = 2**19
 
 
 def reclaim(table: str) -> None:
-    if not connection.in_atomic_block:
-        with connection.cursor() as cursor:
-            # Waiting for the lock makes a throttled autovacuum give way. Skipping would leave the room taken.
-            cursor.execute(f"VACUUM {table}")
+    """Vacuum never shrinks an index, so a table that is left empty is rewritten too."""
+    if connection.in_atomic_block:
+        return
+    rows, total = _vacuum(table)
+    if not rows and total > SPARE_BYTES:
+        _rewrite(table, tries=1, wait_ms=BRIEF_WAIT_MS)
 
 
 def wipe(table: str) -> None:
     """A plain vacuum leaves a row's bytes on disk until their space is used again. A rewrite does not."""
-    reclaim(table)
+    if not connection.in_atomic_block and _vacuum(table)[1] <= MAX_REWRITE_BYTES:
+        _rewrite(table, tries=LOCK_TRIES, wait_ms=LOCK_WAIT_MS)
+
+
+def _vacuum(table: str) -> tuple[int, int]:
+    """Returns the size of its rows, and that with their long values."""
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_table_size(%s)", [table])
-        if connection.in_atomic_block or cursor.fetchone()[0] > MAX_REWRITE_BYTES:
-            return
-        cursor.execute(f"SET lock_timeout = {LOCK_WAIT_MS}")
+        # Waiting for the lock makes a throttled autovacuum give way. Skipping would leave the room taken.
+        cursor.execute(f"VACUUM {table}")
+        cursor.execute("SELECT pg_relation_size(%s), pg_table_size(%s)", [table, table])
+        return cursor.fetchone()
+
+
+def _rewrite(table: str, *, tries: int, wait_ms: int) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(f"SET lock_timeout = {wait_ms}")
         try:
-            for _ in range(LOCK_TRIES):
+            for _ in range(tries):
                 try:
                     cursor.execute(f"VACUUM FULL {table}")
                     return

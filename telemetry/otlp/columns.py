@@ -5,11 +5,13 @@ rest of ingest or export. It still does the checking: what is read here it has w
 here it reads.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from google.protobuf.descriptor import FieldDescriptor
 from numpy.typing import NDArray
 
 from core.errors import TooLarge
@@ -19,7 +21,14 @@ Integers = NDArray[np.int64]
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 # Reading takes a step for each field of the longest message. SDKs stop at 128 attributes by default.
 MAX_FIELDS = 2048
-_FIXED_SIZES = np.array([0, 8, 0, 0, 0, 4, 0, 0])
+_WIRE_TYPES = {
+    **dict.fromkeys(
+        (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES, FieldDescriptor.TYPE_MESSAGE), DELIMITED
+    ),
+    **dict.fromkeys((FieldDescriptor.TYPE_DOUBLE, FieldDescriptor.TYPE_FIXED64), FIXED64),
+    FieldDescriptor.TYPE_FIXED32: FIXED32,
+}
+_UNKNOWN = -1
 _NOTHING = pa.scalar(b"")
 
 
@@ -43,8 +52,8 @@ class Field(NamedTuple):
     starts: Integers
     ends: Integers
 
-    def messages(self) -> "Messages":
-        return Messages(self.data, self.starts, self.ends)
+    def messages(self, kind: Any) -> "Messages":
+        return Messages(kind, self.data, self.starts, self.ends)
 
     def texts(self, kind: pa.DataType = pa.string()) -> pa.Array:  # noqa: B008
         if not len(self.rows):
@@ -59,48 +68,66 @@ class Field(NamedTuple):
     def sized(self, size: int) -> tuple[Integers, NDArray[np.uint8]]:
         """The rows whose value has this many bytes, and those bytes as a matrix."""
         fitting = self.ends - self.starts == size
-        return self.rows[fitting], self.data[self.starts[fitting, None] + np.arange(size)]
+        from_each_byte = np.ndarray(max(len(self.data) - size + 1, 0), f"V{size}", self.data, strides=(1,))
+        return self.rows[fitting], from_each_byte[self.starts[fitting]].view(np.uint8).reshape(-1, size)
+
+
+@cache
+def _fixed_sizes(kind: Any) -> Integers:
+    """By a tag's first byte: the size of its value, or 0 if a varint follows."""
+    sizes = np.full(256, _UNKNOWN)
+    for field in kind.DESCRIPTOR.fields:
+        wire_type = _WIRE_TYPES.get(field.type, VARINT)
+        if field.number < 16:
+            sizes[field.number << 3 | wire_type] = {FIXED64: 8, FIXED32: 4}.get(wire_type, 0)
+    return sizes
 
 
 class Messages:
-    """Messages that lie in one buffer, in order. They must be valid, and have no field number above 15."""
+    """Messages of one kind that lie in one buffer, in order. Only fields 1 to 15 are read.
 
-    def __init__(self, data: NDArray[np.uint8], starts: Integers, ends: Integers) -> None:
+    Protobuf's runtime must have written them. It puts unknown fields last, so reading stops at the first.
+    """
+
+    def __init__(self, kind: Any, data: NDArray[np.uint8], starts: Integers, ends: Integers) -> None:
         self.data, self.count = data, len(starts)
-        rows = np.flatnonzero(starts < ends)
-        at, ends = starts[rows], ends[rows]
+        rows, at, sizes = np.arange(self.count), starts, _fixed_sizes(kind)
         steps = [(rows[:0],) * 5]
-        while len(rows):
+        while len(data):
+            tags = data.take(at, mode="clip").astype(np.int64)
+            fixed = sizes.take(tags)
+            if len(more := ((at < ends) & (fixed != _UNKNOWN)).nonzero()[0]) < len(rows):
+                rows, at, ends, tags, fixed = (column.take(more) for column in (rows, at, ends, tags, fixed))
+            if not len(rows):
+                break
             if len(steps) > MAX_FIELDS:
                 raise TooLarge("A record may have at most 2,000 attributes.")
-            tags = data[at]
-            fixed = _FIXED_SIZES[tags & 7]
             varints, after = _read_varints(data, at + 1, fixed == 0)
             at = after + fixed + varints * (tags & 7 == DELIMITED)
             steps.append((tags >> 3, rows, varints, after, at))
-            if not (more := at < ends).all():
-                rows, at, ends = rows[more], at[more], ends[more]
         self._numbers, *self._columns = map(np.concatenate, zip(*steps, strict=True))
 
     @classmethod
-    def of(cls, messages: list[bytes]) -> "Messages":
+    def of(cls, kind: Any, messages: list[bytes]) -> "Messages":
         sizes = np.fromiter(map(len, messages), np.int64, len(messages))
         ends = np.cumsum(sizes)
-        return cls(np.frombuffer(b"".join(messages), np.uint8), ends - sizes, ends)
+        return cls(kind, np.frombuffer(b"".join(messages), np.uint8), ends - sizes, ends)
 
     def __getitem__(self, number: int) -> Field:
-        found = np.flatnonzero(self._numbers == number)
-        found = found[np.argsort(self._columns[0][found], kind="stable")]
-        return Field(self.data, *(column[found] for column in self._columns))
+        found = (self._numbers == number).nonzero()[0]
+        rows = self._columns[0].take(found)
+        if (rows[1:] < rows[:-1]).any():
+            found = found.take(rows.argsort(kind="stable"))
+        return Field(self.data, *(column.take(found) for column in self._columns))
 
 
 def _read_varints(
     data: NDArray[np.uint8], at: Integers, wanted: NDArray[np.bool_]
 ) -> tuple[Integers, Integers]:
     """The values, and where each ends. One that is not wanted takes no bytes."""
-    first = data[at]
+    first = data.take(at)
     values, at = (first & 127).astype(np.int64), at + wanted
-    rows, shift = np.flatnonzero(wanted & (first > 127)), 7
+    rows, shift = (wanted & (first > 127)).nonzero()[0], 7
     while len(rows):
         following = data[at[rows]]
         values[rows] |= (following & 127).astype(np.int64) << shift

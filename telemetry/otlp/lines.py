@@ -26,7 +26,7 @@ _json = msgspec.json.Encoder()
 
 
 class Group(NamedTuple):
-    """The records of one scope, as protobuf's runtime serializes them once unknown fields are discarded."""
+    """The records of one scope, as protobuf's runtime serializes them."""
 
     resource: Attributes
     scope: str
@@ -51,7 +51,7 @@ class _Pairs(NamedTuple):
 
 
 def as_lines(groups: Sequence[Group]) -> pa.Table:
-    records = Messages.of([record for group in groups for record in group.records])
+    records = Messages.of(Record, [record for group in groups for record in group.records])
     group_of = np.repeat(np.arange(len(groups)), [len(group.records) for group in groups])
     pairs, events = (
         _pairs(records[Record.ATTRIBUTES_FIELD_NUMBER]),
@@ -96,6 +96,8 @@ def _times(records: Messages) -> pa.Array:
 
 def _ids(records: Messages, number: int, size: int) -> pa.Array:
     rows, raw = records[number].sized(size)
+    if not len(rows):
+        return pa.nulls(records.count, pa.string())
     valid = raw.any(axis=1)
     digits = pa.py_buffer(raw[valid].tobytes().hex().encode())
     ids = pa.Array.from_buffers(pa.binary(2 * size), int(valid.sum()), [None, digits])
@@ -114,7 +116,7 @@ def _other_values(field: Field, done: list[Integers]) -> tuple[Integers, list[An
 
 def _messages(records: Messages, events: pa.Array, pairs: _Pairs) -> pa.Array:
     bodies = records[Record.BODY_FIELD_NUMBER]
-    texts = bodies.messages()[AnyValue.STRING_VALUE_FIELD_NUMBER]
+    texts = bodies.messages(AnyValue)[AnyValue.STRING_VALUE_FIELD_NUMBER]
     messages = scatter(bodies.rows[texts.rows], texts.texts(), records.count)
     if not messages.null_count:
         return messages
@@ -129,10 +131,10 @@ def _messages(records: Messages, events: pa.Array, pairs: _Pairs) -> pa.Array:
 
 
 def _pairs(field: Field) -> _Pairs:
-    pairs = field.messages()
+    pairs = field.messages(KeyValue)
     keys = _texts(pairs, KeyValue.KEY_FIELD_NUMBER).fill_null("").dictionary_encode()
     held, values = pairs[KeyValue.VALUE_FIELD_NUMBER], np.full(pairs.count, None)
-    any_values = held.messages()
+    any_values = held.messages(AnyValue)
     texts, integers = (
         any_values[AnyValue.STRING_VALUE_FIELD_NUMBER],
         any_values[AnyValue.INT_VALUE_FIELD_NUMBER],
@@ -167,10 +169,14 @@ def _attributes(
     numbers[severities.rows] = severities.varints
     levels = _texts(records, Record.SEVERITY_TEXT_FIELD_NUMBER)
     # Few records differ in all of these, so each combination is written once.
-    labels = joined(*(_label(column) for column in (pa.array(group_of), pa.array(numbers), levels, events)))
-    _, firsts, combination = np.unique(
-        labels.dictionary_encode().indices, return_index=True, return_inverse=True
+    labels = np.column_stack([group_of, numbers, _label(levels), _label(events)]).astype(np.int32)
+    combination = (
+        pa.Array.from_buffers(pa.binary(16), len(labels), [None, pa.py_buffer(labels)])
+        .dictionary_encode()
+        .indices
     )
+    # Combinations are numbered as they first occur.
+    firsts = np.diff(np.maximum.accumulate(combination.to_numpy()), prepend=-1).nonzero()[0]
     shared = []
     for row, level, event in zip(
         firsts, levels.take(firsts).to_pylist(), events.take(firsts).to_pylist(), strict=True
@@ -187,7 +193,8 @@ def _attributes(
     prefixes = pa.array([_json.encode(it)[1:-1] + b"," if it else b"" for it in shared]).take(combination)
     members = joined(prefixes, _members(pairs, records.count))
     objects = joined(b"{", pc.binary_slice(members, 0, -1), b"}").view(pa.string())
-    objects = pc.if_else(schema.lengths(members) > 0, objects, None)
+    if not (filled := schema.lengths(members) > 0).all():
+        objects = pc.if_else(filled, objects, None)
     # Where a record repeats a shared key, its own value stays.
     clashes = np.unique(pairs.rows[pairs.named(*{key for it in shared for key in it})])
     if not len(clashes):
@@ -196,6 +203,8 @@ def _attributes(
     return pc.coalesce(scatter(clashes, pa.array(settled, pa.string()), records.count), objects)
 
 
-def _label(column: pa.Array) -> pa.Array:
-    """Four bytes that are the same where the column's values are."""
-    return column.dictionary_encode("encode").indices.view(pa.binary(4)).cast(pa.binary())
+def _label(column: pa.Array) -> NDArray[np.int32]:
+    """Numbers that are the same where the column's values are."""
+    if schema.is_empty(column):
+        return np.zeros(len(column), np.int32)
+    return column.dictionary_encode("encode").indices.to_numpy()

@@ -33,7 +33,6 @@ MAX_EXPANDED_BYTES = 256 * 2**20
 
 def receive_logs(key: Key, body: bytes, media: str) -> logs_service_pb2.ExportLogsServiceResponse:
     request = wire.parse(body, media, logs_service_pb2.ExportLogsServiceRequest)
-    request.DiscardUnknownFields()
     protobuf, problems = request.SerializeToString(), []
     resources = _holding(_unparsed(protobuf), "scope_logs", "log_records")
     with transaction.atomic():

@@ -18,12 +18,19 @@ from pathlib import Path
 import click
 
 from tests.benchmarks import corpus
-from tests.benchmarks.log_store import shipments
-from tests.benchmarks.log_store.systems import Loki, Question, Sandscope, VictoriaLogs, nanoseconds
+from tests.benchmarks.log_store import otlp, shipments
+from tests.benchmarks.log_store.systems import (
+    BATCH,
+    SENDERS,
+    Loki,
+    Question,
+    Sandscope,
+    VictoriaLogs,
+    nanoseconds,
+)
 from tests.support.stack import Stack
 
 APPS = [f"app-{number}" for number in range(8)]
-BATCH, SENDERS = 2000, 4
 READ_OUT = 1_000_000
 FAST_ENOUGH_MS = 10
 
@@ -148,16 +155,24 @@ def many_apps(systems, apps, rounds, seed):
         report(title, {name: count / seconds[at] for name, seconds in spent.items()}, 1, more_is_better=True)
 
 
+def as_otlp(systems, count, seed):
+    services = [f"{systems[0].run}-{app}" for app in APPS]
+    bodies = otlp.requests(services, count, seed)
+    rates = {system.name: otlp.send(system, services, bodies) for system in systems}
+    report("Ingest as OTLP protobuf, lines a second", rates, 1, more_is_better=True)
+
+
 @click.command(help=__doc__)
 @click.option("--lines", "count", default=2_000_000, show_default=True)
 @click.option("--seed", default=1, show_default=True)
 @click.option("--real", multiple=True, type=click.Path(exists=True), help="A text log for an app to print.")
 @click.option("--repeats", default=15, show_default=True)
 @click.option("--small-apps", default=1000, show_default=True, help="0 leaves that measure out.")
-@click.option("--rounds", default=24, show_default=True, help="How many times each small app ships.")
+@click.option("--rounds", default=60, show_default=True, help="How many times each small app ships.")
+@click.option("--otlp-lines", default=1_000_000, show_default=True, help="0 leaves that measure out.")
 @click.option("--victoria-logs", type=(str, int), metavar="URL PID")
 @click.option("--loki", type=(str, int), metavar="URL PID")
-def main(count, seed, real, repeats, small_apps, rounds, victoria_logs, loki):
+def main(count, seed, real, repeats, small_apps, rounds, otlp_lines, victoria_logs, loki):
     run, count = secrets.token_hex(4), count - count % (len(APPS) * BATCH)
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -176,6 +191,8 @@ def main(count, seed, real, repeats, small_apps, rounds, victoria_logs, loki):
         for title, question in questions(marks["middle"]).items():
             query(systems, title, question, repeats)
         read_out(systems, nanoseconds(marks["million"]["ts"]))
+        if otlp_lines:
+            as_otlp(systems, otlp_lines, seed)
         if small_apps:
             many_apps(systems, small_apps, rounds, seed)
 

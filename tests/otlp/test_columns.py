@@ -32,14 +32,20 @@ records = st.fixed_dictionaries(
         "flags": st.integers(0, 2**32 - 1),
         "dropped_attributes_count": st.integers(0, 2**32 - 1),
         "trace_id": st.binary(min_size=15, max_size=16),
+        # Field 14; field 1000; a group; and the fields of a body and a key, with another wire type.
+        "unknown": st.sampled_from(
+            [b"\x72\x01x", b"\xc0\x3e\x01", b"\x6b\x2a\x00\x6c", b"\x28\x07", b"\x08\x07"]
+        ),
     },
 )
 
 
-def serialized(body, attributes, **fields):
+def serialized(body, attributes, unknown=b"", **fields):
     record = LogRecord(body={"string_value": body}, **fields)
     values.write_attributes(record.attributes, attributes)
-    return record.SerializeToString()
+    for message in (record.body, *record.attributes, *(pair.value for pair in record.attributes)):
+        message.MergeFromString(unknown)
+    return LogRecord.FromString(unknown + record.SerializeToString()).SerializeToString()
 
 
 @settings(max_examples=150)

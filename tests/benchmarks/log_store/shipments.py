@@ -9,10 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from telemetry.node.link import Link
 from telemetry.node.shipping.entries import APP, SHIP, Entry, Shipment
 from tests.benchmarks import corpus
-from tests.benchmarks.log_store.systems import encode_lines
+from tests.benchmarks.log_store.systems import SENDERS, encode_lines
 
 LINES_EACH = 10
-SENDERS = 4
 
 
 def rounds(apps, count, seed):

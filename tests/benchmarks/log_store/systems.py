@@ -21,6 +21,7 @@ from tests.support.needs import eventually
 encode_lines = msgspec.json.Encoder().encode_lines
 decode_lines = msgspec.json.Decoder().decode_lines
 
+BATCH, SENDERS = 2000, 4
 VACUUM_SECONDS = 30
 
 
@@ -50,15 +51,18 @@ class System:
         self.address, self.process, self.run = urlsplit(url).netloc, psutil.Process(pid), run
         self.local = threading.local()
 
-    def call(self, method, path, body=None, **query):
+    def call(self, method, path, body=None, headers=None, **query):
         if time.monotonic() - getattr(self.local, "used", -60) > 20:
             self.local.connection = HTTPConnection(self.address, timeout=600)
         target = f"{path}?{urlencode({k: v for k, v in query.items() if v is not None})}"
-        self.local.connection.request(method, target, body, self.headers)
+        self.local.connection.request(method, target, body, self.headers | (headers or {}))
         response = self.local.connection.getresponse()
         answer, self.local.used = response.read(), time.monotonic()
         assert response.status < 300, (self.name, path, response.status, answer[:300])
         return answer
+
+    def send_otlp(self, body):
+        assert self.call("POST", self.otlp_path, body, {"Content-Type": "application/x-protobuf"}) == b""
 
     def family(self):
         return [self.process, *self.process.children(recursive=True)]
@@ -75,7 +79,7 @@ class System:
 
 
 class Sandscope(System):
-    name = "Sandscope"
+    name, otlp_path = "Sandscope", "/v1/logs"
 
     def __init__(self, stack, run):
         super().__init__(stack.url, stack.process.pid, run)
@@ -109,10 +113,10 @@ class Sandscope(System):
         tables = (
             "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relname ~ '^logs_' AND relkind = 'r'"
         )
-        # Compacted batches leave room that vacuum may not give back. What remains is counted.
+        # Compacted batches leave room until vacuum has run. What remains after that is counted.
         deadline = time.monotonic() + VACUUM_SECONDS
         while (
-            self.scalar("SELECT pg_total_relation_size('logs_batch')") > 2**21 and time.monotonic() < deadline
+            self.scalar("SELECT pg_total_relation_size('logs_batch')") > 2**19 and time.monotonic() < deadline
         ):
             time.sleep(1)
         files = (self.home.path / "blocks").rglob("*.parquet")
@@ -133,6 +137,9 @@ class Sandscope(System):
     def answer(self, body):
         return sorted((nanoseconds(it["ts"]), it.get("message") or it["path"]) for it in decode_lines(body))
 
+    def count_service(self, service):
+        return self.read_out(service, time.time_ns())
+
     def read_out(self, app, until):
         count, cursor, limit = 0, None, 100_000
         while True:
@@ -146,7 +153,7 @@ class Sandscope(System):
 
 
 class VictoriaLogs(System):
-    name = "VictoriaLogs"
+    name, otlp_path = "VictoriaLogs", "/insert/opentelemetry/v1/logs"
     fields = {"_time_field": "ts", "_msg_field": "message,path", "_stream_fields": "run,app,instance"}
 
     def __init__(self, *arguments):
@@ -199,6 +206,10 @@ class VictoriaLogs(System):
     def answer(self, body):
         return sorted((nanoseconds(line["_time"]), line["_msg"]) for line in decode_lines(body))
 
+    def count_service(self, service):
+        query = f'{{service.name="{service}"}} | stats count() lines'
+        return int(json.loads(self.call("GET", "/select/logsql/query", query=query))["lines"])
+
     def read_out(self, app, until):
         query = self._query(Question(app=app, until=until))
         return self.call("GET", "/select/logsql/query", query=query).count(b"\n")
@@ -207,7 +218,7 @@ class VictoriaLogs(System):
 class Loki(System):
     """Raise its ingestion limits and `max_entries_limit_per_query`, and turn its result caches off."""
 
-    name = "Loki"
+    name, otlp_path = "Loki", "/otlp/v1/logs"
     labels = ("instance", "version", "stream", "kind")
 
     def body(self, app, lines):
@@ -258,6 +269,12 @@ class Loki(System):
     def answer(self, body):
         streams = msgspec.json.decode(body)["data"]["result"]
         return sorted((int(value[0]), value[1]) for stream in streams for value in stream["values"])
+
+    def count_service(self, service):
+        query = f'sum(count_over_time({{service_name="{service}"}}[2h]))'
+        return int(
+            json.loads(self.call("GET", "/loki/api/v1/query", query=query))["data"]["result"][0]["value"][1]
+        )
 
     def read_out(self, app, until):
         count, since, limit = 0, None, 50_000
