@@ -47,12 +47,15 @@ class ApiHandler(ASGIHandler):
             await self._stream(response, receive, send)
         else:
             await self.send_response(response, send)
+            response.content = b""  # type: ignore[attr-defined]
 
     def _respond(self, scope: Any, body: bytes) -> HttpResponseBase:
         signals.request_started.send(sender=type(self), scope=scope)
         try:
-            request, refusal = self.create_request(scope, io.BytesIO(body))
-            return refusal or self.get_response(request)  # type: ignore[arg-type]
+            # A view is in a reference cycle, and would hold its body and its answer until a collection.
+            with io.BytesIO(body) as stream:
+                request, refusal = self.create_request(scope, stream)
+                return refusal or self.get_response(request)  # type: ignore[arg-type]
         finally:
             # This gives the thread's database connection back.
             signals.request_finished.send(sender=type(self))
