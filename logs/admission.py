@@ -19,7 +19,6 @@ from logs.policy import Policy
 # Names and ids are far shorter than this in real use.
 MAX_NAME_BYTES = 1024
 _NAMES = ("instance", "version", "method", "request_id", "event", "trace_id", "span_id")
-_FREE_TEXT = ("message", "path", "attributes", "details")
 _KINDS = pa.array(schema.KINDS)
 OUTPUT, REQUEST, PLATFORM = range(3)
 
@@ -72,7 +71,8 @@ class Admission:
         rows = np.flatnonzero(limited[self.parsed.sources] & (self.kinds == OUTPUT))
         stamps = schema.integers(self.parsed.lines["ts"])
         seconds = (stamps[rows] if received is None else np.full(len(rows), received)) // times.SECOND
-        instances = self.parsed.lines["instance"].take(rows).to_pylist()
+        names = self.parsed.lines["instance"].take(rows)
+        instances = pc.utf8_slice_codeunits(names, 0, MAX_NAME_BYTES).to_pylist()
         windows = list(zip(self.parsed.sources[rows].tolist(), instances, seconds.tolist(), strict=True))
         room = self._room(Counter(windows))
         over = defaultdict(list)
@@ -91,7 +91,7 @@ class Admission:
     def _room(self, wanted: Counter[tuple[int, str | None, int]]) -> dict[Any, int]:
         counters = live.redis().pipeline(transaction=False)
         for (source, instance, second), count in wanted.items():
-            name = f"logs:rate:{self.policies[source].log_id}:{second}:{(instance or '')[:MAX_NAME_BYTES]}"
+            name = f"logs:rate:{self.policies[source].log_id}:{second}:{instance or ''}"
             counters.incrby(name, count)
             counters.expire(name, 5)
         try:
@@ -107,7 +107,7 @@ class Admission:
         wanted = [policy.mask_secrets for policy in self.policies]
         if not any(wanted):
             return
-        for name in _FREE_TEXT:
+        for name in schema.FREE_TEXT:
             changes = masking.changes(self.parsed.lines[name])
             if name == "message" and (
                 any(policy.open_keys for policy in self.policies)

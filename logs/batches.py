@@ -26,13 +26,17 @@ PLAIN_BYTES = 4096
 _LZ4 = pa.Codec("lz4_raw")
 
 # The sections of a batch. First, for each line, one bit for each column that it has a value in. Then, for
-# each column, its values or its strings' lengths, and its text.
+# each column, its values or its strings' lengths, less the nulls, and its text.
 _SECTIONS = 1 + 2 * len(schema.LINE)
 # Where each section starts, and where the last ends.
 _HEADER = struct.Struct(f"<{_SECTIONS + 1}I")
 _PLACES = {name: at for at, name in enumerate(schema.LINE.names)}
 _TYPES = schema.LINE.types
-_WIDTHS = [4 if kind == pa.string() else -(-kind.bit_width // 8) for kind in _TYPES]
+_NUMBERS = {pa.int16(): "<i2", pa.int64(): "<i8", schema.TIME: "<i8", pa.float64(): "<f8", pa.bool_(): "?"}
+_STORED_AS = [
+    np.dtype(_NUMBERS.get(column.type) or ("<i4" if column.name in schema.FREE_TEXT else "<u2"))
+    for column in schema.LINE
+]
 _NOTHING = pa.scalar(b"")
 
 
@@ -51,13 +55,23 @@ def encode(lines: pa.RecordBatch, bounds: NDArray[np.int64]) -> tuple[list[Any],
     for at, column in enumerate(lines.columns):
         if schema.is_empty(column):
             continue
-        present |= schema.valid(column).astype(np.uint32) << at if column.null_count else 1 << at
-        if column.type == pa.string():
-            sections[2 * at + 1] = schema.lengths(column), bounds * 4
-            sections[2 * at + 2] = column.buffers()[2] or b"", schema.offsets(column)[bounds]
+        places = bounds
+        if column.null_count:
+            valid = schema.valid(column)
+            rows = valid.nonzero()[0]
+            values, places = _values(column, _STORED_AS[at], rows), rows.searchsorted(bounds)
+            present |= valid * np.uint32(1 << at)
         else:
-            column = column.cast(pa.uint8()) if column.type == pa.bool_() else column
-            sections[2 * at + 1] = column.buffers()[1], (bounds + column.offset) * _WIDTHS[at]
+            values = _values(column, _STORED_AS[at], slice(None))
+            present |= 1 << at
+        sections[2 * at + 1] = values, places * values.itemsize
+        if column.type == pa.string():
+            offsets = schema.offsets(column)
+            # Arrow lets a null hide text.
+            if column.null_count and values.sum() < offsets[-1] - offsets[0]:
+                column = column.take(np.arange(len(column)))
+                offsets = schema.offsets(column)
+            sections[2 * at + 2] = column.buffers()[2] or b"", offsets[bounds]
     cuts = np.array([places for _, places in sections.values()], np.int32)
     sizes = np.zeros((_SECTIONS + 1, len(bounds) - 1), np.uint32)
     sizes[0], sizes[1:][list(sections)] = _HEADER.size, cuts[:, 1:] - cuts[:, :-1]
@@ -70,6 +84,14 @@ def encode(lines: pa.RecordBatch, bounds: NDArray[np.int64]) -> tuple[list[Any],
     whole, raw_sizes = memoryview(joined.buffers()[2]), headers[:, -1].tolist()
     starts = schema.offsets(joined).tolist()
     return [_packed(whole[at : at + size]) for at, size in zip(starts, raw_sizes, strict=False)], raw_sizes
+
+
+def _values(column: pa.Array, kind: np.dtype, rows: Any) -> NDArray[Any]:
+    if column.type == pa.bool_():
+        return schema.flags(column)[rows]
+    if column.type == pa.string():
+        return schema.lengths(column)[rows].astype(kind, casting="same_value", copy=False)
+    return np.frombuffer(column.buffers()[1], kind, len(column), column.offset * kind.itemsize)[rows]
 
 
 def _cut(values: Any, places: NDArray[np.int32]) -> pa.Array:
@@ -115,23 +137,22 @@ class Batches:
         kind, (in_some, in_all) = _TYPES[at], self._used
         if not in_some >> at & 1:
             return pa.nulls(count, kind)
-        valid = None if in_all >> at & 1 else _bits(self._present & 1 << at != 0)
-        values = self._section(2 * at + 1, _WIDTHS[at])
+        values, valid = np.frombuffer(self._section(2 * at + 1), _STORED_AS[at]), None
+        if not in_all >> at & 1:
+            flags, given = self._present & 1 << at != 0, values
+            values, valid = np.zeros(count, given.dtype), _bits(flags)
+            values[flags.nonzero()] = given
         if kind == pa.string():
             offsets = np.zeros(count + 1, np.int32)
-            np.cumsum(np.frombuffer(values, np.int32), out=offsets[1:])
+            values.cumsum(dtype=np.int32, out=offsets[1:])
             buffers = [pa.py_buffer(offsets), pa.py_buffer(self._section(2 * at + 2))]
         else:
-            buffers = [_bits(np.frombuffer(values, bool)) if kind == pa.bool_() else pa.py_buffer(values)]
+            buffers = [_bits(values) if kind == pa.bool_() else pa.py_buffer(values)]
         return pa.Array.from_buffers(kind, count, [valid, *buffers])
 
-    def _section(self, number: int, width: int = 0) -> bytes:
-        """A batch that has no value in a column has nothing stored for it."""
+    def _section(self, number: int) -> bytes:
         return b"".join(
-            [
-                raw[starts[number] : starts[number + 1]] or bytes(width * count)
-                for raw, starts, count in zip(self._raw, self._starts, self._counts, strict=True)
-            ]
+            [raw[at[number] : at[number + 1]] for raw, at in zip(self._raw, self._starts, strict=True)]
         )
 
 

@@ -1,7 +1,7 @@
 """The lasting form of lines: a zstd Parquet file, with a zone map and a sketch for its row groups.
 
-Request lines have row groups of their own, so a query for them reads no text. Within each of the two sorts,
-lines are in time order. Columns with no value in the whole block are left out.
+Request lines have row groups of their own, so a query for them reads no text, and so do failed ones among
+many. Within each sort, lines are in time order. Columns with no value in the whole block are left out.
 """
 
 from collections.abc import Sequence
@@ -52,19 +52,19 @@ _BITS = {name: 1 << at for at, name in enumerate(schema.STORED.names)}
 _TYPES = dict(zip(schema.STORED.names, schema.STORED.types, strict=True))
 _NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
 _KINDS = pa.array(schema.KINDS)
+_FAILED = pa.scalar(500, pa.int16())
 
 
 def encode(lines: pa.Table) -> Block:
     """An unsaved block with the file in `data`. The caller sets its log, `kept` and `billed_bytes`."""
     stamps, sequence, received = (schema.integers(lines[name]) for name in ("ts", "seq", "received"))
     kinds = schema.whole(pc.index_in(lines["kind"], value_set=_KINDS)).to_numpy()
-    requests = kinds == schema.KINDS.index("request")
     order = np.lexsort((sequence, stamps))
     sizes = schema.line_sizes(lines)
     columns = _columns(lines, stamps)
 
-    plan = []
-    for rows in (order[~requests[order]], order[requests[order]]):
+    plan, sorts = [], _sorts(lines, kinds)[order]
+    for rows in (order[sorts == sort] for sort in range(3)):
         if len(rows):
             bounds = schema.split_points(sizes[rows], max_lines=GROUP_LINES, max_bytes=GROUP_BYTES)
             plan += [rows[start:end] for start, end in pairwise(bounds)]
@@ -116,6 +116,13 @@ def encode(lines: pa.Table) -> Block:
         sketch_pages=pages,
         sketch_page_bytes=sum(widths),
     )
+
+
+def _sorts(lines: pa.Table, kinds: np.ndarray) -> np.ndarray:
+    requests = kinds == schema.KINDS.index("request")
+    if np.count_nonzero(requests) <= GROUP_LINES:
+        return requests
+    return requests * (1 + schema.flags(pc.greater_equal(lines["status"], _FAILED)))
 
 
 def _columns(lines: pa.Table, stamps: np.ndarray) -> pa.Schema:

@@ -95,7 +95,9 @@ class _Text:
         found = np.zeros(len(columns[0]), bool)
         for column in (column for column in columns if not schema.is_empty(column)):
             if self.finder:
-                firsts, lasts = schema.find_all(self.finder, column, lower=self.any_case)
+                firsts, lasts = schema.find_all(
+                    self.finder, pc.ascii_lower(column) if self.any_case else column
+                )
                 # A match that runs from one row into the next is none, and may hide one.
                 if np.array_equal(firsts, lasts):
                     found[firsts] = True

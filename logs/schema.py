@@ -35,6 +35,8 @@ LINE = pa.schema(
     }
 )
 STORED = LINE.append(pa.field("seq", pa.int64())).append(pa.field("received", TIME))
+# The other strings are names and ids, which are short.
+FREE_TEXT = ("message", "path", "attributes", "details")
 # What `contains` looks in.
 TEXT_COLUMNS = ("message", "path", "event")
 _FALSE = pa.scalar(False)
@@ -100,10 +102,9 @@ def text_bytes(column: Any) -> NDArray[np.uint8]:
     return np.frombuffer(array.buffers()[2], np.uint8)[bounds[0] : bounds[-1]]
 
 
-def find_all(finder: Any, column: Any, *, lower: bool = False) -> NDArray[np.intp]:
+def find_all(finder: Any, column: Any) -> NDArray[np.intp]:
     """Runs an Aho-Corasick finder over all of a column's text. Gives each match's first and last row."""
-    text = text_bytes(column).tobytes()
-    matches = finder.find_matches_as_indexes(text.lower() if lower else text)
+    matches = finder.find_matches_as_indexes(text_bytes(column))
     if not matches:
         return np.empty((2, 0), np.intp)
     bounds = offsets(column)

@@ -16,23 +16,25 @@ _USED = """
         %(used_log)s::bigint[], %(used_fate)s::text[], %(used_reason)s::text[],
         %(used_lines)s::bigint[], %(used_bytes)s::bigint[]
     ) AS used (log, fate, reason, lines, bytes)
-    WHERE (SELECT count >= 0 FROM locked)
+    WHERE log IN (SELECT id FROM moved)
 """
-# Logs are locked in the order of their ids, so that two shipments never deadlock. Each log finds its
-# batches by their places in the arrays: a join would be planned for ten of them, and be given a thousand.
+# Logs are locked in the order of their ids, so that two shipments never deadlock. In the same statement as
+# the update, each log that another writer had changed would make PostgreSQL check the whole join again.
+_LOCK = """
+    SELECT count(*) FROM unnest(%s::bigint[]) AS wanted (log),
+        LATERAL (SELECT FROM logs_log WHERE id = wanted.log FOR NO KEY UPDATE) locked
+"""
+# Each log finds its batches by their places in the arrays: a join would be planned for ten of them, and be
+# given a thousand.
 _WRITE = f"""
-    WITH locked AS (
-        SELECT count(*) FROM (
-            SELECT FROM logs_log WHERE id = ANY(%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE
-        ) ordered
-    ), moved AS (
+    WITH moved AS (
         UPDATE logs_log SET head = head + total.lines, billed_bytes = billed_bytes + total.billed,
             billed_moment = billed_moment + total.billed * (%(received)s::bigint / {times.SECOND})::numeric
         FROM unnest(
             %(ids)s::bigint[], %(total_lines)s::int[], %(total_billed)s::bigint[],
             %(batches)s::int[], %(last_batch)s::int[]
         ) AS total (log, lines, billed, batches, last_batch)
-        WHERE id = total.log AND (SELECT count >= 0 FROM locked)
+        WHERE id = total.log
         RETURNING id, head, head - total.lines AS before, batches, last_batch
     ), stored AS (
         INSERT INTO logs_batch (
@@ -99,7 +101,7 @@ class Write:
         total[1] += size
 
     def store(self) -> dict[int, int]:
-        """Returns the head of each log that still exists. The logs stay locked until the commit."""
+        """Call it in a transaction. Returns the head of each log that still exists."""
         if not self.logs:
             return {}
         ids, added = np.array(sorted(self.logs)), np.concatenate(self._batches, axis=1)
@@ -128,4 +130,6 @@ class Write:
             "received": self.received,
             "day": times.to_datetime(self.received).date(),
         }
+        if len(ids) > 1:
+            sql.rows(_LOCK, [parameters["ids"]])
         return dict(sql.rows(_WRITE, parameters))

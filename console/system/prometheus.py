@@ -5,8 +5,6 @@ from typing import Any
 
 from django.db.models import Count
 from django.utils import timezone
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 
 from console.system.vitals import Vitals, measure
 from telemetry import sampler
@@ -47,28 +45,32 @@ INSTANCE_LABELS = {
 }
 
 
-class Gauges(Collector):
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        vitals = measure()
-        for name, meaning in OWN.items():
-            yield _gauge(name, meaning, [], [(getattr(vitals, name),)])
-        yield _gauge(
-            "sweep_seconds", "How long the last sweep took.", [], [(vitals.sweep and vitals.sweep.seconds,)]
-        )
-        for name, meaning in {
-            "lag_seconds": "The age of the oldest unsent record.",
-            "pending": "Records to send.",
-        }.items():
-            rows = [(to.project.name, to.name, progress[name]) for to, progress in vitals.exports]
-            yield _gauge(f"export_{name}", meaning, ["project", "destination"], rows)
-        yield from _nodes(vitals)
-        states = SessionFigures.objects.values_list("session__project__name", "lifecycle_state")
-        yield _gauge("sessions", "Hosted sessions.", ["project", "state"], states.annotate(Count("pk")))
-        yield from _compute("session", SessionFigures, SESSION_LABELS)
-        yield from _compute("instance", InstanceFigures, INSTANCE_LABELS)
+def exposition() -> str:
+    """prometheus_client would escape a session's labels anew for each gauge, at several times the cost."""
+    return "".join(_gauges())
 
 
-def _nodes(vitals: Vitals) -> Iterator[GaugeMetricFamily]:
+def _gauges() -> Iterator[str]:
+    vitals = measure()
+    for name, meaning in OWN.items():
+        yield _gauge(name, meaning, [], [(getattr(vitals, name),)])
+    yield _gauge(
+        "sweep_seconds", "How long the last sweep took.", [], [(vitals.sweep and vitals.sweep.seconds,)]
+    )
+    for name, meaning in {
+        "lag_seconds": "The age of the oldest unsent record.",
+        "pending": "Records to send.",
+    }.items():
+        rows = [(to.project.name, to.name, progress[name]) for to, progress in vitals.exports]
+        yield _gauge(f"export_{name}", meaning, ["project", "destination"], rows)
+    yield from _nodes(vitals)
+    states = SessionFigures.objects.values_list("session__project__name", "lifecycle_state")
+    yield _gauge("sessions", "Hosted sessions.", ["project", "state"], states.annotate(Count("pk")))
+    yield from _compute("session", SessionFigures, SESSION_LABELS)
+    yield from _compute("instance", InstanceFigures, INSTANCE_LABELS)
+
+
+def _nodes(vitals: Vitals) -> Iterator[str]:
     labels, online = ["node", "name"], [(node, unsent) for node, unsent in vitals.nodes if node.online]
     rows: list[Sequence[Any]] = [(node.id, node.name, node.online) for node, _ in vitals.nodes]
     yield _gauge("node_online", "Whether it is connected.", labels, rows)
@@ -82,18 +84,32 @@ def _nodes(vitals: Vitals) -> Iterator[GaugeMetricFamily]:
 
 def _compute(
     kind: str, model: type[SessionFigures | InstanceFigures], labels: dict[str, str]
-) -> Iterator[GaugeMetricFamily]:
+) -> Iterator[str]:
     fresh = timezone.now() - sampler.longest_step()
     observed = model.objects.filter(status=Figures.Status.OBSERVED, sampled_at__gt=fresh)
     rows, width = list(observed.values_list(*labels.values(), *COMPUTE)), len(labels)
+    series = [_series(labels, row) for row in rows]
     for column, (name, meaning) in enumerate(COMPUTE.items(), width):
-        yield _gauge(f"{kind}_{name}", meaning, list(labels), ((*row[:width], row[column]) for row in rows))
+        yield _family(f"{kind}_{name}", meaning, zip(series, (row[column] for row in rows), strict=True))
 
 
-def _gauge(name: str, meaning: str, labels: list[str], rows: Iterable[Sequence[Any]]) -> GaugeMetricFamily:
+def _gauge(name: str, meaning: str, labels: list[str], rows: Iterable[Sequence[Any]]) -> str:
     """Each row is the labels' values, and then the figure."""
-    family = GaugeMetricFamily(f"sandscope_{name}", meaning, labels=labels)
-    for *values, figure in rows:
-        if figure is not None:
-            family.add_metric([str(value) for value in values], float(figure))
-    return family
+    return _family(name, meaning, ((_series(labels, row), row[-1]) for row in rows))
+
+
+def _series(labels: Iterable[str], values: Sequence[Any]) -> str:
+    pairs = ",".join(
+        [f'{name}="{_escaped(str(value))}"' for name, value in zip(labels, values, strict=False)]
+    )
+    return pairs and f"{{{pairs}}}"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
+
+
+def _family(name: str, meaning: str, samples: Iterable[tuple[str, Any]]) -> str:
+    name = f"sandscope_{name}"
+    lines = [f"{name}{series} {float(figure)}\n" for series, figure in samples if figure is not None]
+    return "".join([f"# HELP {name} {meaning}\n# TYPE {name} gauge\n", *lines])

@@ -7,6 +7,7 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 
 from console.pages import operator_page
+from console.system.prometheus import exposition
 from console.system.vitals import measure
 from core.api.views import CoreView, bearer
 
@@ -31,10 +32,4 @@ class MetricsView(CoreView):
     @extend_schema(responses={(200, "text/plain"): str})
     def get(self, request: Request) -> HttpResponse:
         """Gauges for Prometheus. It takes the Core key, or the metrics key, which opens nothing else."""
-        from prometheus_client import generate_latest
-
-        from console.system.prometheus import Gauges
-
-        return HttpResponse(
-            generate_latest(Gauges()), content_type="text/plain; version=0.0.4; charset=utf-8"
-        )
+        return HttpResponse(exposition(), content_type="text/plain; version=0.0.4; charset=utf-8")

@@ -12,4 +12,6 @@ class Migration(migrations.Migration):
             name="counted",
             field=models.BooleanField(default=False),
         ),
+        # Writers that wait for each other keep several versions of a log's row alive.
+        migrations.RunSQL("ALTER TABLE logs_log SET (fillfactor = 15)", migrations.RunSQL.noop),
     ]

@@ -6,6 +6,7 @@
 Every system gets the same lines and must give the same answers. A ratio above 1 is in Sandscope's favour.
 """
 
+import gc
 import itertools
 import os
 import secrets
@@ -147,6 +148,8 @@ def read_out(systems, until):
 
 def many_apps(systems, apps, rounds, seed):
     made, count = shipments.rounds(apps, rounds + 1, seed), apps * shipments.LINES_EACH * rounds
+    # The senders' own collections would be timed too.
+    gc.freeze()
     spent = {systems[0].name: shipments.to_sandscope(systems[0], made)}
     spent |= {peer.name: shipments.to_peer(peer, made) for peer in systems[1:]}
     for at, title in enumerate(

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from core import applications
 from core.audit import SYSTEM
 from core.models import Plan
-from logs import bodies, catalog, compaction, ingest, parsing, query, signals
+from logs import bodies, catalog, compaction, ingest, query, signals
 from tests.conftest import key_client
 from tests.logs.lines import LOG, at, messages, ndjson, post, read, write
 
@@ -272,9 +272,23 @@ def test_batches_cut_from_one_write_are_read_with_those_of_others(project, write
 
 
 def test_lines_keep_their_numbers_through_a_long_body(member, monkeypatch):
-    monkeypatch.setattr(parsing, "_STEP_BYTES", 60)
+    monkeypatch.setattr("logs.ndjson._STEP_BYTES", 60)
     lines = [{"message": str(number), "ts": at(number)} for number in range(1, 41)]
     lines[11]["ts"], lines[22]["status"], lines[30]["level"] = "noon", "ok", "info"
     answer = write(member, ndjson(lines).encode().replace(b'{"message": "7"', b'\n{"message": "7"').strip())
     assert [error["line"] for error in answer["errors"]] == [13, 24]
     assert messages(member) == [str(number) for number in range(1, 41) if number not in (12, 23)]
+
+
+def test_text_under_a_null_is_not_stored(app):
+    texts = pa.array(["one", "hidden", "three"])
+    masked = pa.Array.from_buffers(pa.string(), 3, [pa.py_buffer(bytes([0b101])), *texts.buffers()[1:]])
+    log = catalog.app_log(app)
+    ingest.append(log, pa.table({"path": masked}))
+    assert [line.get("path") for line in query.read(log)] == ["one", None, "three"]
+
+
+def test_a_huge_instance_name_over_the_rate_limit_is_cut_in_its_gap(member):
+    Plan.objects.update(lines_per_second=1)
+    assert write(member, [{"instance": "n" * 70_000, "message": "m"}] * 2)["reasons"] == {"rate_limited": 1}
+    assert [len(line["instance"]) for line in read(member)] == [1024, 1024]

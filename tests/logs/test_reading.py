@@ -189,6 +189,18 @@ def test_summaries_skip_row_groups_and_never_a_match(app, monkeypatch):
         assert query.read(app.log, wanted)[0]["message"] == texts[777]
 
 
+def test_failed_requests_among_many_have_row_groups_of_their_own(app, monkeypatch):
+    monkeypatch.setattr(blocks, "GROUP_LINES", 100)
+    statuses = [503 if number % 50 == 7 else None if number % 9 == 0 else 200 for number in range(1000)]
+    ingest.append(app.log, [{"kind": "request", "ts": at(n), "status": it} for n, it in enumerate(statuses)])
+    compaction.compact(app.log.id)
+    failed = LogFilter(status=range(500, 600))
+    assert [part.lines for part in parts.find([query.window_of(app.log.id)], failed)] == [20]
+    assert query.count(app.log, failed) == 20
+    assert [line.get("status") for line in query.read(app.log)] == statuses
+    assert [line.get("status") for line in query.tail(app.log, n=60)] == statuses[-60:]
+
+
 def test_search_covers_the_projects_apps(member, outsider, project):
     applications.create_app(project, "web", actor=SYSTEM)
     write(member, [{"ts": at(n), "message": f"hit {n}"} for n in (1, 2, 4)] + ["miss"])

@@ -38,7 +38,7 @@ def test_gauges_cover_the_queue_and_the_logs(operator, member, app):
 
 @pytest.mark.parametrize("age, shown", [(0, [64.0]), (3600, [])])
 def test_a_session_has_gauges_only_while_its_figures_are_fresh(operator, session, age, shown):
-    session.name = 'say "hi"\n'
+    session.name = 'say "hi"\n\\n'
     session.save()
     sampled_at = timezone.now() - timedelta(seconds=age)
     SessionFigures.objects.create(session=session, status="observed", sampled_at=sampled_at, memory_bytes=64)
