@@ -54,7 +54,8 @@ _WRITTEN, _SHORT = (pa.struct(list(_COLUMNS)[: len(kind.__struct_fields__)]) for
 FIELDS = frozenset(LINE.names) - {"details"}
 _CHOICES = {"kind": schema.KINDS, "stream": schema.STREAMS}
 _BAD_LINE = (ValueError, msgspec.MsgspecError, RecursionError)
-_decode_short, _decode_long = (msgspec.json.Decoder(kind).decode_lines for kind in (_Short, _Line))
+_decode_short = msgspec.json.Decoder(_Short).decode_lines
+_decode_long = msgspec.json.Decoder(_Line).decode_lines
 _decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
 
@@ -111,8 +112,9 @@ def _steps(body: bytes) -> Iterator[bytes]:
 def _usual_lines(text: bytes, count: int) -> list[Any] | None:
     """If every line is well formed, and has only known fields."""
     try:
+        lines: list[Any]
         try:
-            lines: list[Any] = _decode_short(text)
+            lines = _decode_short(text)
         except msgspec.ValidationError:
             lines = _decode_long(text)
             for line in lines:

@@ -117,9 +117,14 @@ def fetch(table: str, ids: list[int]) -> list[tuple[Any, ...]]:
     return found
 
 
-def open_block(id: int, file: str) -> blocks.File:
-    if not file:
-        return blocks.File(fetch("logs_block", [id])[0][1])
+def open_blocks(files: dict[int, str]) -> dict[int, blocks.File]:
+    """Takes each block's id, and its file or nothing."""
+    unsealed = [id for id, file in files.items() if not file]
+    opened = {id: blocks.File(data) for id, data in (fetch("logs_block", unsealed) if unsealed else ())}
+    return opened | {id: _open_sealed(id, file) for id, file in files.items() if file}
+
+
+def _open_sealed(id: int, file: str) -> blocks.File:
     try:
         return blocks.File(archive.open_file(file))
     except FileNotFoundError:

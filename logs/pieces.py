@@ -14,12 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from django.db import transaction
-from django.db.models import F
-from django.db.models.functions import Greatest
 from numpy.typing import NDArray
 
 from logs import archive, batches, blocks, due, parts, reader, schema, sql, times, usage
-from logs.models import Block, Log, StoredFile
+from logs.models import Block, StoredFile
 from logs.windows import Window
 
 logger = logging.getLogger(__name__)
@@ -50,13 +48,24 @@ class Piece(NamedTuple):
 
 _COLUMNS = ", ".join(Piece._fields[:-1])
 ALL = f"(SELECT {_COLUMNS}, NULL AS file FROM logs_batch UNION ALL SELECT {_COLUMNS}, file FROM logs_block)"
-_REMOVE_BATCHES = f"""
-    WITH gone AS (
+# This takes the log's lock.
+_UNBILL = """
+    UPDATE logs_log SET billed_bytes = billed_bytes - %s::bigint, billed_moment = billed_moment - %s::numeric,
+        evicted_through = greatest(evicted_through, %s::bigint)
+    WHERE id = %s::bigint
+"""
+_REMOVE = f"""
+    WITH batches AS (
         DELETE FROM logs_batch WHERE id = ANY(%s::bigint[])
         RETURNING log_id, counted, first_received, lines, billed_bytes
-    ), added AS ({usage.ADD.format(rows=usage.IN_BATCHES.format(batches="gone"))})
-    SELECT count(*) FROM gone
+    ), blocks AS (
+        DELETE FROM logs_block WHERE id = ANY(%s::bigint[]) RETURNING id
+    ), added AS ({usage.ADD.format(rows=usage.IN_BATCHES.format(batches="batches"))})
+    SELECT (SELECT count(*) FROM batches) + (SELECT count(*) FROM blocks)
 """
+# The ORM would send the sketch as text, in hex.
+_FIELDS = [field.attname for field in Block._meta.concrete_fields if not field.primary_key]
+_INSERT = f"INSERT INTO logs_block ({', '.join(_FIELDS)}) VALUES ({', '.join(['%b'] * len(_FIELDS))})"
 
 
 def of_log(log_id: int) -> list[Piece]:
@@ -131,7 +140,7 @@ def _load(run: Sequence[Piece]) -> pa.Table:
                 )
             continue
         for piece in group:
-            tables += parts.open_block(piece.id, piece.file or "").read_all()
+            tables += parts.open_blocks({piece.id: piece.file or ""})[piece.id].read_all()
     return pa.concat_tables(tables)
 
 
@@ -144,19 +153,13 @@ def _seal(block: Block) -> None:
 
 @transaction.atomic
 def _swap(run: Sequence[Piece], block: Block | None, unbilled: int, moment: int, evicted: int) -> bool:
-    log = Log.objects.filter(id=run[0].log_id)
-    # The update takes the log's lock.
-    log.update(
-        billed_bytes=F("billed_bytes") - unbilled,
-        billed_moment=F("billed_moment") - moment,
-        evicted_through=Greatest("evicted_through", evicted),
-    )
-    [(removed,)] = sql.rows(_REMOVE_BATCHES, [sql.array(piece.id for piece in run if piece.file is None)])
-    removed += Block.objects.filter(id__in=[piece.id for piece in run if piece.file is not None]).delete()[0]
+    sql.rows(_UNBILL, [unbilled, moment, evicted, run[0].log_id])
+    ids = [sql.array(p.id for p in run if (p.file is None) == fresh) for fresh in (True, False)]
+    [(removed,)] = sql.rows(_REMOVE, ids)
     stored = not (block and block.file) or StoredFile.objects.filter(name=block.file).update(attached=True)
     if removed < len(run) or not stored:
         transaction.set_rollback(True)
         return False
     if block:
-        block.save(force_insert=True)
+        sql.rows(_INSERT, [getattr(block, name) for name in _FIELDS])
     return True

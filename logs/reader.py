@@ -1,10 +1,10 @@
 """Reads the lines of parts that match. A column is decoded only once some line is known to need it."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from logs.windows import Hidden, Window
 ALL_COLUMNS = tuple(schema.STORED.names)
 KEY_COLUMNS = ("ts", "seq")
 _OPEN_FILES = 8
+_THREAD_LINES = 1000
 # Decoding releases the interpreter's lock, so row groups are read side by side.
 threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "row-groups")
 
@@ -51,37 +52,37 @@ class Reader:
         """In no particular order. Of a row group's matches, only `ends` are needed. Raises `parts.Moved`."""
         since = max(since, self.wanted.since or 0)
         until = until if self.wanted.until is None else min(until, self.wanted.until - 1)
-        groups = [
-            partial(self._matching, [part], partial(self._load, self._open(part), part), since, until, ends)
-            for part in step
-            if part.group != BATCH
-        ]
-        tables = (
-            list(threads.map(lambda read: read(), groups)) if len(groups) > 1 else [read() for read in groups]
-        )
+        stored = [part for part in step if part.group != BATCH]
+        files = self._open(stored)
+
+        def in_group(part: Part) -> pa.Table | None:
+            load = partial(files[part.id].read, part.group, present=part.columns)
+            return self._matching([part], load, since, until, ends)
+
+        # Small ones spend their time in Python, where threads only get in each other's way.
+        large = len(stored) > 1 and sum(part.lines for part in stored) > _THREAD_LINES * len(stored)
+        tables = list((threads.map if large else map)(in_group, stored))
 
         fresh = sorted(part for part in step if part.group == BATCH)
         missing = [part.id for part in fresh if part.data is None]
         data = dict(parts.fetch("logs_batch", missing)) if missing else {}
-        for _, same in groupby(fresh, lambda part: (part.log, part.kept)):
-            run = list(same)
-            stored = [
+        # All logs are read as one, but for those with a deletion in progress.
+        runs = defaultdict(list)
+        for part in fresh:
+            runs[self.windows[part.log].hidden].append(part)
+        for run in runs.values():
+            found = [
                 batches.Stored(p.data or data[p.id], p.raw_bytes, p.lines, p.first_seq, p.first_received)
                 for p in run
             ]
-            tables.append(self._matching(run, batches.Batches(stored).read, since, until, slice(None)))
+            tables.append(self._matching(run, batches.Batches(found).read, since, until, slice(None)))
         return [table for table in tables if table is not None]
 
-    def _open(self, part: Part) -> blocks.File:
-        if part.id not in self._files:
-            if len(self._files) >= _OPEN_FILES:
-                del self._files[next(iter(self._files))]
-            self._files[part.id] = parts.open_block(part.id, part.file)
-        return self._files[part.id]
-
-    @staticmethod
-    def _load(file: blocks.File, part: Part, names: list[str]) -> dict[str, pa.Array]:
-        return file.read(part.group, names, part.columns)
+    def _open(self, stored: Sequence[Part]) -> dict[int, blocks.File]:
+        """The last few stay open for the next step, since a block in S3 is fetched whole."""
+        files = self._files | parts.open_blocks({p.id: p.file for p in stored if p.id not in self._files})
+        self._files = dict(list(files.items())[-_OPEN_FILES:])
+        return files
 
     def _matching(
         self,
@@ -98,25 +99,20 @@ class Reader:
                 loaded.update(load(missing))
             return [loaded[name] for name in names]
 
-        window = self.windows[run[0].log]
-        expiry = window.expiry(run[0].kept)
-        mask = np.ones(sum(part.lines for part in run), bool)
-        for name, low, high, least, most in (
-            ("ts", since, until, min(p.first_ts for p in run), max(p.last_ts for p in run)),
-            (
-                "seq",
-                window.floor + 1,
-                window.ceiling,
-                min(p.first_seq for p in run),
-                max(p.last_seq for p in run),
-            ),
-            ("received", expiry, times.LATEST, min(p.first_received for p in run), 0),
-        ):
-            if least < low or most > high:
-                values = schema.integers(columns(name)[0])
-                mask &= (values >= low) & (values <= high)
-        if window.hidden:
-            mask &= ~deleted(window.hidden, lambda name: columns(name)[0])
+        windows, counts = [self.windows[part.log] for part in run], [part.lines for part in run]
+        mask = np.ones(sum(counts), bool)
+        if any(part.first_ts < since or part.last_ts > until for part in run):
+            stamps = schema.integers(columns("ts")[0])
+            mask &= (stamps >= since) & (stamps <= until)
+        if any(p.first_seq <= w.floor or p.last_seq > w.ceiling for p, w in zip(run, windows, strict=True)):
+            floors, ceilings = np.repeat([(w.floor, w.ceiling) for w in windows], counts, axis=0).T
+            sequence = schema.integers(columns("seq")[0])
+            mask &= (sequence > floors) & (sequence <= ceilings)
+        expiries = [window.expiry(part.kept) for part, window in zip(run, windows, strict=True)]
+        if any(part.first_received < expiry for part, expiry in zip(run, expiries, strict=True)):
+            mask &= schema.integers(columns("received")[0]) >= np.repeat(expiries, counts)
+        if hidden := windows[0].hidden:
+            mask &= ~deleted(hidden, lambda name: columns(name)[0])
         for names, test in self.wanted.tests:
             if mask.any():
                 mask &= schema.flags(test(*columns(*names)))
@@ -126,4 +122,5 @@ class Reader:
         # A slice holds on to the whole row group, so it is not worth it for a few lines of many groups.
         adjacent = rows[-1] - rows[0] + 1 == len(rows) > len(mask) // 2
         lines = lines.slice(rows[0], len(rows)) if adjacent else lines.take(rows)
-        return pa.Table.from_batches([lines.append_column("log", pa.array(np.full(len(rows), window.log)))])
+        logs = np.repeat([part.log for part in run], counts)[rows]
+        return pa.Table.from_batches([lines.append_column("log", pa.array(logs))])

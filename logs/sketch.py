@@ -71,15 +71,20 @@ def _distinct(keys: Keys) -> Keys:
 
 
 def _text_keys(texts: Sequence[NDArray[np.uint8]]) -> tuple[Keys, Keys]:
-    seen = np.zeros(2**_SHORT_HASH_BITS, bool)
-    long = [np.empty(0, np.uint32)]
+    short, long = [np.empty(0, np.uint32)], [np.empty(0, np.uint32)]
+    # Marking a table is faster than sorting, once there is enough text to be worth searching the table.
+    seen = np.zeros(2**_SHORT_HASH_BITS, bool) if sum(map(len, texts)) > _STEP else None
     for text in texts:
         for start in range(0, len(text), 8 * _STEP):
             piece = text[start : start + 8 * _STEP + 7].tobytes()
-            for grams in _windows(piece.translate(_SHORT_FOLD), 4):
-                seen[_short_hashes(grams).astype(np.intp)] = True
+            for hashes in map(_short_hashes, _windows(piece.translate(_SHORT_FOLD), 4)):
+                if seen is None:
+                    short.append(hashes)
+                else:
+                    seen[hashes.astype(np.intp)] = True
             long += map(_long_keys, _windows(piece, 8))
-    return np.flatnonzero(seen).astype(np.uint32), _distinct(np.concatenate(long))
+    marked = _distinct(np.concatenate(short)) if seen is None else np.flatnonzero(seen).astype(np.uint32)
+    return marked, _distinct(np.concatenate(long))
 
 
 def _term_keys(name: str, values: pa.Array) -> Keys:

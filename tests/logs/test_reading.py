@@ -201,6 +201,19 @@ def test_failed_requests_among_many_have_row_groups_of_their_own(app, monkeypatc
     assert [line.get("status") for line in query.tail(app.log, n=60)] == statuses[-60:]
 
 
+def test_logs_read_together_keep_their_own_windows(member, project):
+    logs = [catalog.app_log(applications.create_app(project, name, actor=SYSTEM)) for name in "abc"]
+    for second in range(4):
+        ingest.append_many(
+            [(log, [{"ts": at(second), "message": f"{log.app.name}{second}"}] * 2) for log in logs]
+        )
+    member.delete(f"/v1/apps/b/logs?before={at(3)}")
+    assert " ".join(sorted(set(messages(member, "/v1/logs")))) == "a0 a1 a2 a3 b3 c0 c1 c2 c3"
+    after = {logs[0].id: 7, logs[1].id: 0, logs[2].id: 3}
+    runs = sequence.read_many(after, max_bytes=2**20, max_lines=100)
+    assert " ".join(runs.table["message"].to_pylist()) == "a3 b3 b3 c1 c2 c2 c3 c3"
+
+
 def test_search_covers_the_projects_apps(member, outsider, project):
     applications.create_app(project, "web", actor=SYSTEM)
     write(member, [{"ts": at(n), "message": f"hit {n}"} for n in (1, 2, 4)] + ["miss"])
