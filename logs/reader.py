@@ -1,6 +1,5 @@
 """Reads the lines of parts that match. A column is decoded only once some line is known to need it."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from core import cores
 from logs import batches, blocks, parts, schema, times
 from logs.filters import LogFilter
 from logs.parts import BATCH, Part
@@ -23,7 +23,7 @@ KEY_COLUMNS = ("ts", "seq")
 _OPEN_FILES = 8
 _THREAD_LINES = 1000
 # Decoding releases the interpreter's lock, so row groups are read side by side.
-threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "row-groups")
+threads = ThreadPoolExecutor(min(len(cores.USABLE), 8), "row-groups", cores.use_all)
 
 
 def deleted(hidden: Sequence[Hidden], column: Callable[[str], Any]) -> NDArray[np.bool_]:

@@ -8,6 +8,7 @@ import warnings
 
 import click
 
+from core import cores
 from core.commands import load_django
 
 WORKER_THREADS = 16
@@ -67,7 +68,7 @@ def _process_count(asked: int | None) -> int:
     # macOS's system libraries, which PostgreSQL's client uses, are not safe after a fork.
     if sys.platform != "linux":
         return 1
-    return asked or min(len(os.sched_getaffinity(0)), MAX_DEFAULT_PROCESSES)
+    return asked or min(len(cores.USABLE), MAX_DEFAULT_PROCESSES)
 
 
 @click.command()

@@ -18,6 +18,8 @@ from typing import Any
 
 import uvicorn
 
+from core import cores
+
 logger = logging.getLogger(__name__)
 
 # A process that fails as it starts is not forked again in a tight loop.
@@ -58,7 +60,10 @@ class _Server(uvicorn.Server):
 
 
 class _Process:
-    def __init__(self, config: uvicorn.Config, inherited: list[socket.socket]) -> None:
+    def __init__(
+        self, config: uvicorn.Config, inherited: list[socket.socket], number: int, count: int
+    ) -> None:
+        self.number = number
         self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.channel.setblocking(False)
 
@@ -68,6 +73,7 @@ class _Process:
                 other.close()
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            cores.keep_to_share(number, count)
             _Server(config, theirs).run()
 
         self.process = multiprocessing.get_context("fork").Process(target=run)
@@ -82,13 +88,14 @@ def serve(config: uvicorn.Config, listener: socket.socket, count: int) -> None:
         return
     config.load()
     listener.setblocking(False)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: sys.exit())
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda *_: sys.exit())
     running: deque[_Process] = deque()
     try:
         while True:
-            while len(running) < count:
-                running.append(_Process(config, [listener, *(one.channel for one in running)]))
+            for number in set(range(count)) - {one.number for one in running}:
+                inherited = [listener, *(one.channel for one in running)]
+                running.append(_Process(config, inherited, number, count))
             ready = wait([listener, *(one.process.sentinel for one in running)])
             for ended in [one for one in running if one.process.sentinel in ready]:
                 ended.process.join()

@@ -65,6 +65,8 @@ def test_a_process_that_dies_is_replaced(web):
     eventually(lambda: victim not in process.children() and len(process.children()) == 2)
     assert [httpx.get(f"{address.url}/health", timeout=30).status_code for _ in range(4)] == [200] * 4
     assert survivor in process.children()
+    shares = [core for one in process.children() for core in one.cpu_affinity()]
+    assert sorted(shares) == process.cpu_affinity() or len(process.cpu_affinity()) == 1
 
 
 @pytest.mark.parametrize("end", ["terminate", "kill"])
