@@ -127,10 +127,9 @@ def _step(queue: list[Part], lines: int) -> list[Part]:
     """Takes the next parts, until they hold this many lines."""
     step: list[Part] = []
     size = 0
-    # A log's request lines and its others lie side by side, so one row group is seldom enough.
     while (
         queue
-        and (lines > 0 or (len(step) == 1 and step[0].group != parts.BATCH))
+        and (lines > 0 or _beside(queue[-1], step))
         and size < MAX_STEP_BYTES
         and len(step) < MAX_STEP_PARTS
     ):
@@ -138,6 +137,14 @@ def _step(queue: list[Part], lines: int) -> list[Part]:
         lines -= step[-1].lines
         size += step[-1].raw_bytes
     return step
+
+
+def _beside(part: Part, step: list[Part]) -> bool:
+    """A block's sorts of line cover the same times, so one row group is seldom enough."""
+    return part.group != parts.BATCH and all(
+        other.id == part.id and other.first_ts <= part.last_ts and part.first_ts <= other.last_ts
+        for other in step
+    )
 
 
 def unordered(window: Window, wanted: LogFilter, names: Sequence[str]) -> Iterator[pa.Table]:
