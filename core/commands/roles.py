@@ -13,7 +13,7 @@ from core.commands import load_django
 
 WORKER_THREADS = 16
 # Each has its own database connections, and PostgreSQL allows 100 by default.
-MAX_DEFAULT_PROCESSES = 3
+MAX_DEFAULT_PROCESSES, MAX_PROCESSES = 3, 8
 BACKLOG = 2048
 
 
@@ -22,7 +22,7 @@ BACKLOG = 2048
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
 @click.option(
     "--processes",
-    type=click.IntRange(1, 64),
+    type=click.IntRange(1, MAX_PROCESSES),
     envvar="SANDSCOPE_WEB_PROCESSES",
     help=f"By default one for each core, up to {MAX_DEFAULT_PROCESSES}.",
 )

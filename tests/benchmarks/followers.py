@@ -14,6 +14,7 @@ import aiohttp
 import click
 import uvloop
 
+from tests.benchmarks.otlp_lines import cpu_seconds
 from tests.support.stack import Stack
 
 TARGET_MS = 100
@@ -76,9 +77,9 @@ def main(followers, apps, rate, batch, seconds):
         member, names = stack.member(), [f"app-{number}" for number in range(apps)]
         for name in names:
             member.post("/v1/apps", json={"name": name}).raise_for_status()
-        cpu = sum(stack.child("web").cpu_times()[:2])
+        cpu = cpu_seconds(stack.child("web").pid)
         delays = uvloop.run(measure(stack.url, member.secret, names, followers, rate, batch, seconds))
-        cpu = sum(stack.child("web").cpu_times()[:2]) - cpu
+        cpu = cpu_seconds(stack.child("web").pid) - cpu
     print(f"{followers} followers over {apps} apps, {rate} lines a second in writes of {batch}")
     for origin, values in delays.items():
         cuts = [cut * 1000 for cut in statistics.quantiles(values, n=100)]

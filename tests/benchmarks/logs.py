@@ -9,10 +9,12 @@ Every system gets the same lines and must give the same answers. A ratio above 1
 import gc
 import itertools
 import os
+import re
 import secrets
 import statistics
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -75,7 +77,13 @@ def prepare(systems, count, seed, real, folder):
     return bodies, marks
 
 
-def questions(middle):
+def common_word(lines):
+    """The one that is nearest to being in every tenth line."""
+    counts = Counter(word for line in lines for word in set(re.findall("[a-z]{5,}", line.get("message", ""))))
+    return min(sorted(counts), key=lambda word: abs(counts[word] - len(lines) / 10))
+
+
+def questions(middle, word):
     app, since = APPS[0], nanoseconds(middle[0]["ts"])
     request_id = next(line["request_id"] for line in middle if "request_id" in line)
     return {
@@ -84,7 +92,7 @@ def questions(middle):
         "Rare substring, all apps": Question(contains=corpus.RARE_PART),
         "Rare words, one app": Question(app=app, contains=corpus.RARE_TEXT, words=True),
         "Absent id in text, all apps": Question(contains="7c9e6679-7425-40de-944b-e07fc1f90ae7", words=True),
-        "Common word, last 1,000": Question(app=app, contains=corpus.COMMON_WORD),
+        "Common word, last 1,000": Question(app=app, contains=word),
         "5xx, last 1,000": Question(app=app, failed=True),
         "A request id": Question(app=app, request_id=request_id),
         "Narrow time range": Question(app=app, since=since, until=nanoseconds(middle[200]["ts"])),
@@ -191,7 +199,8 @@ def main(count, seed, real, repeats, small_apps, rounds, otlp_lines, victoria_lo
         size = bodies[systems[0]].file.tell() / 1e6
         print(f"{count:,} lines, {size:,.0f} MB of NDJSON, {os.cpu_count()} cores")
         ingest(systems, bodies, count)
-        for title, question in questions(marks["middle"]).items():
+        word = common_word(marks["middle"]) if real else corpus.COMMON_WORD
+        for title, question in questions(marks["middle"], word).items():
             query(systems, title, question, repeats)
         read_out(systems, nanoseconds(marks["million"]["ts"]))
         if otlp_lines:
