@@ -2,12 +2,15 @@
 
 import hashlib
 import math
+from contextlib import suppress
 from typing import Any
 
 from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import LoginView
+from django.core.cache.backends.locmem import LocMemCache
 from django.core.exceptions import ValidationError
 from django.http import HttpResponse
+from redis import RedisError
 
 from core import live
 
@@ -17,6 +20,8 @@ WINDOW_SECONDS = 300
 MAX_FOR_NAME_AT_ADDRESS = 5
 MAX_FOR_ADDRESS = 50
 MAX_FOR_NAME = 100
+# Operators must get in during an outage, so each process then counts for itself.
+_without_redis = LocMemCache("signin", {"OPTIONS": {"MAX_ENTRIES": 100_000}})
 
 
 class Attempt:
@@ -32,11 +37,7 @@ class Attempt:
     def begin(self) -> int:
         """The seconds to wait, or 0. It counts before the check, so parallel guesses gain nothing."""
         for key, limit in self.limits.items():
-            counting = live.redis().pipeline()
-            counting.set(key, 0, ex=WINDOW_SECONDS, nx=True)
-            counting.incr(key)
-            counting.ttl(key)
-            _, attempts, remaining = counting.execute()
+            attempts, remaining = _count(key)
             if attempts > limit:
                 return max(remaining, 1)
         return 0
@@ -47,7 +48,27 @@ class Attempt:
             refund.set(key, 1, ex=WINDOW_SECONDS, nx=True)
             refund.decr(key)
         refund.delete(self.own)
-        refund.execute()
+        try:
+            refund.execute()
+        except RedisError:
+            for key in self.limits:
+                with suppress(ValueError):
+                    _without_redis.decr(key)
+            _without_redis.delete(self.own)
+
+
+def _count(key: str) -> tuple[int, int]:
+    """The attempts in this window, and its remaining seconds."""
+    counting = live.redis().pipeline()
+    counting.set(key, 0, ex=WINDOW_SECONDS, nx=True)
+    counting.incr(key)
+    counting.ttl(key)
+    try:
+        _, attempts, remaining = counting.execute()
+    except RedisError:
+        _without_redis.add(key, 0, WINDOW_SECONDS)
+        return _without_redis.incr(key), WINDOW_SECONDS
+    return attempts, remaining
 
 
 class SignInForm(AuthenticationForm):

@@ -1,6 +1,6 @@
 import pytest
 from django.contrib.auth.models import User
-from redis import RedisError
+from redis import Redis
 
 from console import signin
 
@@ -47,12 +47,12 @@ def test_changing_names_or_addresses_is_limited_too(client, monkeypatch):
     assert [attempt(client, "x", address=f"10.1.0.{n}").status_code for n in range(3)] == [200, 200, 429]
 
 
-def test_no_guess_is_checked_while_it_cannot_be_counted(client, monkeypatch):
-    def down():
-        raise RedisError
-
-    monkeypatch.setattr(signin.live, "redis", down)
-    assert attempt(client, "right password").status_code == 503
+def test_with_redis_down_operators_get_in_and_guesses_are_still_counted(client, monkeypatch, tmp_path):
+    monkeypatch.setattr(
+        signin.live, "redis", lambda: Redis(unix_socket_path=str(tmp_path / "none"), retry=None)
+    )
+    assert [attempt(client, "right password").status_code for _ in range(7)] == [302] * 7
+    assert [attempt(client, "wrong").status_code for _ in range(6)] == [200] * 5 + [429]
 
 
 def test_a_live_region_reloads_its_page_after_sign_out(console):
