@@ -66,26 +66,28 @@ class Decoded(NamedTuple):
     places: NDArray[np.int64]
     # By place, what is wrong with the others that are not blank.
     problems: dict[int, str]
-    total: int
+    # Where in the body each line ends.
+    ends: NDArray[np.int64]
 
 
 def decode(body: bytes, details: frozenset[str]) -> Decoded:
     """Every line must end in a line feed."""
     problems: dict[int, str] = {}
-    batches, places, total = [], [], 0
-    for text in _steps(body or b"\n"):
-        count = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
-        if lines := _usual_lines(text, count):
-            places.append(np.arange(total, total + count))
+    batches, places, ends, total = [], [], [], 0
+    for start, text in _steps(body or b"\n"):
+        breaks = (np.frombuffer(text, np.uint8) == ord("\n")).nonzero()[0]
+        if lines := _usual_lines(text, breaks):
+            places.append(np.arange(total, total + len(breaks)))
         else:
             good, bad = _line_by_line(text, total, details)
             lines = list(good.values())
             places.append(np.array(list(good), np.int64))
             problems |= bad
         batches.append(_columns(lines))
-        total += count
+        ends.append(start + breaks)
+        total += len(breaks)
     whole = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-    return Decoded(whole, np.concatenate(places), problems, total)
+    return Decoded(whole, np.concatenate(places), problems, np.concatenate(ends))
 
 
 def with_attribute(attributes: str | None, name: str, value: Any) -> bytes:
@@ -100,17 +102,22 @@ def _columns(lines: list[Any]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=_COLUMNS)
 
 
-def _steps(body: bytes) -> Iterator[bytes]:
-    """Whole lines."""
+def _steps(body: bytes) -> Iterator[tuple[int, bytes]]:
+    """Whole lines, and where they start."""
     start = 0
     while start < len(body):
         end = body.find(b"\n", start + _STEP_BYTES) + 1 or len(body)
-        yield body[start:end]
+        yield start, body[start:end]
         start = end
 
 
-def _usual_lines(text: bytes, count: int) -> list[Any] | None:
-    """If every line is well formed, and has only known fields."""
+def _usual_lines(text: bytes, breaks: NDArray[np.int64]) -> list[Any] | None:
+    """If every line is one well-formed object, and has only known fields."""
+    # msgspec takes any white space between objects. With this, their number shows that each has its own line.
+    view = np.frombuffer(text, np.uint8)
+    lasts = view[breaks - 1 - (view[breaks - 1] == ord("\r"))]
+    if (lasts != ord("}")).any() or (view[breaks[:-1] + 1] != ord("{")).any():
+        return None
     try:
         lines: list[Any]
         try:
@@ -122,7 +129,7 @@ def _usual_lines(text: bytes, count: int) -> list[Any] | None:
                     line.attributes = _object_text(line.attributes)
     except _BAD_LINE:
         return None
-    return lines if len(lines) == count else None
+    return lines if len(lines) == len(breaks) else None
 
 
 def _line_by_line(

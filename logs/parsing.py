@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import msgspec
@@ -70,9 +71,9 @@ def _from_tables(tables: Sequence[Any]) -> Parsed:
 
 def _from_json(sources: Sequence[Source], details: frozenset[str]) -> Parsed:
     bodies = list(map(_body, sources))
-    lines, places, problems, total = ndjson.decode(b"".join(bodies), details)
-    counts = [body.count(b"\n") for body in bodies[:-1]]
-    counts.append(total - sum(counts))
+    lines, places, problems, ends = ndjson.decode(b"".join(bodies), details)
+    before = ends.searchsorted(list(accumulate(map(len, bodies), initial=0)))
+    counts = before[1:] - before[:-1]
     parsed = Parsed(lines, *_located(places, counts))
     if problems:
         owners, numbers = _located(np.array(list(problems)), counts)

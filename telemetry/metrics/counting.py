@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Sequence
+from itertools import compress
 from typing import Any
 from uuid import UUID
 
@@ -31,7 +32,8 @@ def note_requests(lines: Any, rows: np.ndarray, apps: Sequence[UUID | None], sou
     from logs import schema
 
     noted = np.zeros(len(rows), REQUEST)
-    noted["ts"], noted["app"] = schema.integers(lines["ts"])[rows], sources
+    used = np.bincount(sources) > 0
+    noted["ts"], noted["app"] = schema.integers(lines["ts"])[rows], used.cumsum()[sources] - 1
     noted["status"] = schema.numbers(lines["status"], rows, "<i2", 0)
     noted["duration_ms"] = schema.numbers(lines["duration_ms"], rows, "<f8", np.nan)
     for name, column, pattern in (
@@ -40,7 +42,7 @@ def note_requests(lines: Any, rows: np.ndarray, apps: Sequence[UUID | None], sou
     ):
         if not schema.is_empty(lines[column]):
             noted[name] = schema.flags(pc.match_substring_regex(lines[column].take(rows), pattern))
-    store.record_requests(apps, noted.tobytes())
+    store.record_requests(compress(apps, used.tolist()), noted.tobytes())
 
 
 def count_requests(

@@ -23,7 +23,7 @@ class Noted(models.Model):
     """The request lines of one write, as `counting.REQUEST` records. The same task counts them."""
 
     format = models.PositiveSmallIntegerField(default=FORMAT)
-    app_ids = ArrayField(models.UUIDField(null=True))
+    app_ids = ArrayField(models.UUIDField())
     requests = models.BinaryField()
 
 

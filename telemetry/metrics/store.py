@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 import msgspec
-from django.db import transaction
+from django.db import IntegrityError, connection, transaction
 
 from core.models import App
 from logs import sql
@@ -33,22 +34,22 @@ _RECORD = f"""
     VALUES ({FORMAT}, %(apps)b::uuid[], %(starts)b::bigint[], %(figures)b::bytea[])
 """
 _NOTE = f"INSERT INTO {_NOTED} (format, app_ids, requests) VALUES ({FORMAT}, %s::uuid[], %b)"
-_WAITING = f"""
-    SELECT (SELECT max(id) FROM {_FRESH}), max(id), coalesce(sum(octet_length(requests)), 0) FROM {_NOTED}
-"""
+# About what a row takes once it is read.
+_SIZE = "octet_length(requests) + 3 * pg_column_size(app_ids) + 500"
+_WAITING = f"SELECT (SELECT max(id) FROM {_FRESH}), max(id), coalesce(sum({_SIZE}), 0) FROM {_NOTED}"
 _TAKE = f"""
     WITH fresh AS (
         DELETE FROM {_FRESH}
         WHERE id IN (SELECT id FROM {_FRESH} WHERE id <= %s ORDER BY id LIMIT {FOLD_BATCH})
         RETURNING *
     ), next AS (
-        SELECT id, sum(octet_length(requests)) OVER (ORDER BY id) - octet_length(requests) AS before
+        SELECT id, sum({_SIZE}) OVER (ORDER BY id) - ({_SIZE}) AS before
         FROM {_NOTED} WHERE id <= %s ORDER BY id LIMIT {FOLD_BATCH}
     ), noted AS (
         DELETE FROM {_NOTED} WHERE id IN (SELECT id FROM next WHERE before < {COUNT_BYTES}) RETURNING *
     )
     SELECT entry.*, NULL FROM fresh, {_ENTRIES}
-    UNION ALL SELECT NULL, NULL, requests, array_to_string(app_ids, ',', '') FROM noted
+    UNION ALL SELECT NULL, NULL, requests, array_to_string(app_ids, ',') FROM noted
 """
 _TALLIES = f"""
     SELECT app_id, start, figures, NULL FROM {_TALLY}
@@ -71,7 +72,7 @@ _READ = f"""
     WHERE fresh.app_ids && %(apps)b::uuid[] AND entry.app_id = ANY(%(apps)b::uuid[])
         AND entry.start >= %(start)s
     UNION ALL
-    SELECT NULL, NULL, requests, array_to_string(app_ids, ',', '') FROM {_NOTED}
+    SELECT NULL, NULL, requests, array_to_string(app_ids, ',') FROM {_NOTED} WHERE app_ids && %(apps)b::uuid[]
 """
 
 
@@ -103,8 +104,10 @@ def record_requests(app_ids: Iterable[UUID | None], requests: bytes) -> None:
 
 def read(app_ids: list[UUID], width: int, start: float) -> dict[Bucket, Figures]:
     """The buckets from the one that holds `start` on."""
-    if sql.rows(_WAITING)[0][2] > COUNT_BYTES:
-        fold()
+    if not connection.in_atomic_block and sql.rows(_WAITING)[0][2] > COUNT_BYTES:
+        # An app may be deleted meanwhile.
+        with suppress(IntegrityError):
+            fold()
     first = floor(start, width)
     rows = sql.rows(_READ, {"apps": app_ids, "width": width, "start": first})
     found = _decoded(rows, set(map(str, app_ids)))

@@ -206,6 +206,7 @@ def test_one_shipment_counts_for_each_of_its_apps(app, project):
     assert found == {app.id: ({"2xx": 1}, 1, 30_000), other.id: ({"5xx": 3}, 2, 36_000)}
 
 
+@pytest.mark.django_db(transaction=True)
 def test_a_read_folds_a_backlog_that_no_worker_has(app, member, monkeypatch):
     post(member, [line(10, duration_ms=5000)] * 3)
     post(member, [line(10, duration_ms=5000)] * 2)

@@ -292,3 +292,9 @@ def test_a_huge_instance_name_over_the_rate_limit_is_cut_in_its_gap(member):
     Plan.objects.update(lines_per_second=1)
     assert write(member, [{"instance": "n" * 70_000, "message": "m"}] * 2)["reasons"] == {"rate_limited": 1}
     assert [len(line["instance"]) for line in read(member)] == [1024, 1024]
+
+
+@pytest.mark.parametrize("rest", [b"\n", b'{"attributes":\n{"a": 1}}\n'])
+def test_two_objects_on_a_line_are_refused_whatever_follows(member, rest):
+    answer = write(member, b'{"message": "a"}{"message": "b"}\n' + rest)
+    assert (answer["accepted"], answer["errors"][0]["line"]) == (0, 1)

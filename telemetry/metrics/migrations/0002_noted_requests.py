@@ -20,9 +20,7 @@ class Migration(migrations.Migration):
                 ("format", models.PositiveSmallIntegerField(default=1)),
                 (
                     "app_ids",
-                    django.contrib.postgres.fields.ArrayField(
-                        base_field=models.UUIDField(null=True), size=None
-                    ),
+                    django.contrib.postgres.fields.ArrayField(base_field=models.UUIDField(), size=None),
                 ),
                 ("requests", models.BinaryField()),
             ],
