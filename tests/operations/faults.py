@@ -107,6 +107,7 @@ def inflict(name, load, seconds=OUTAGE_SECONDS):
 def footprint(cluster):
     """MB of memory in our own processes, their open sockets, and PostgreSQL's connections."""
     ours = [psutil.Process(p.process.pid) for n, p in cluster.parts.items() if n.rstrip("123") in OUR_ROLES]
+    ours += [child for process in ours for child in process.children()]
     connections = psutil.Process(cluster.parts["postgres"].process.pid).children()
     memory = sum(process.memory_full_info().pss for process in ours) // 10**6
     return memory, sum(len(process.net_connections("all")) for process in ours), len(connections)

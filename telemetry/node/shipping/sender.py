@@ -13,7 +13,7 @@ from telemetry.node.shipping.spool import Spool
 logger = logging.getLogger(__name__)
 
 # A shipment costs Core a transaction, so a trickle of lines is gathered for this long after each.
-PAUSE_SECONDS = 0.25
+PAUSE_SECONDS = 0.5
 BACKLOG_BYTES = 2**18
 # The spool holds lines before they are masked, so it is emptied soon after Core has them.
 TIDY_SECONDS = 2
