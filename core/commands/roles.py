@@ -10,6 +10,7 @@ import click
 
 from core import cores
 from core.commands import load_django
+from core.stack.roles import Address
 
 WORKER_THREADS = 16
 # Each has its own database connections, and PostgreSQL allows 100 by default.
@@ -57,9 +58,8 @@ def web(host: str, port: int, processes: int | None) -> None:
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+        return Address(host, port).listen(BACKLOG)
     except OSError as error:
         raise click.ClickException(f"Cannot listen on port {port} of {host}: {error.strerror}.") from None
 

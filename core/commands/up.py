@@ -1,7 +1,6 @@
 import errno
 import os
 import signal
-import socket
 import subprocess
 import time
 from contextlib import ExitStack, suppress
@@ -96,9 +95,8 @@ def _check_ports(addresses: dict[str, Address | None]) -> None:
         for option, address in addresses.items():
             if address is None:
                 continue
-            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
             try:
-                listeners.enter_context(socket.create_server((address.host, address.port), family=family))
+                listeners.enter_context(address.listen())
             except OSError as error:
                 problems = {errno.EADDRINUSE: "is already in use", errno.EACCES: "needs root"}
                 if problem := problems.get(error.errno or 0):

@@ -25,6 +25,10 @@ class Address:
         host = self.reachable_host
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
+    def listen(self, backlog: int | None = None) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        return socket.create_server((self.host, self.port), family=family, backlog=backlog)
+
     def accepts(self) -> bool:
         try:
             socket.create_connection((self.reachable_host, self.port), timeout=1).close()
