@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 from channels.db import DatabaseSyncToAsync
@@ -28,15 +28,17 @@ def channel_layer() -> Any:
 
 def publish(group: str, message: dict[str, Any]) -> None:
     """Tells a channel group, once the current transaction commits. Listeners must survive a lost one."""
+    transaction.on_commit(partial(publish_now, group, message))
 
-    def send() -> None:
-        try:
-            # What `group_send` does, without an event loop and the two changes of thread to reach it.
-            redis().publish(f"asgi__group__{group}", channel_layer().serialize(message))
-        except (RedisError, OSError):
-            logger.warning("Redis is unreachable, so %s was not woken.", group)
 
-    transaction.on_commit(send)
+def publish_now(group: str, message: dict[str, Any]) -> int | None:
+    """Returns how many processes heard it, if that is known."""
+    try:
+        # What `group_send` does, without an event loop and the two changes of thread to reach it.
+        return redis().publish(f"asgi__group__{group}", channel_layer().serialize(message))
+    except (RedisError, OSError):
+        logger.warning("Redis is unreachable, so %s was not woken.", group)
+        return None
 
 
 async def in_database(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

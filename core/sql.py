@@ -4,19 +4,38 @@ Django's own cursor sends each query as text, so PostgreSQL plans it anew, which
 tables takes far longer than running it.
 """
 
+import struct
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import msgspec
 from django.db import connections
-from psycopg import Cursor
+from psycopg import Cursor, postgres
+from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
-# An array this long, as a list or as text, is worth a fresh plan.
-_MANY: dict[type, int] = {list: 20, str: 400}
+
+class Statement(NamedTuple):
+    query: str
+    parameters: Mapping[str, Any]
+
+
+class _Bigints(bytes):
+    """A `bigint[]` as PostgreSQL sends it."""
+
+
+class _BigintsDumper(Dumper):
+    format, oid = Format.BINARY, postgres.types["int8"].array_oid
+
+    def dump(self, obj: _Bigints) -> bytes:
+        return obj
+
+
+# An array this long, as a list, as text or as bytes, is worth a fresh plan.
+_MANY: dict[type, int] = {list: 20, str: 400, _Bigints: 400}
 _encode = msgspec.json.Encoder().encode
-_planning_once: WeakSet[Any] = WeakSet()
+_set_up: WeakSet[Any] = WeakSet()
 
 
 def rows(query: str, parameters: Mapping[str, Any] | Sequence[Any] | None = None) -> list[tuple[Any, ...]]:
@@ -24,14 +43,15 @@ def rows(query: str, parameters: Mapping[str, Any] | Sequence[Any] | None = None
     connection = connections["default"]
     connection.ensure_connection()
     raw = connection.connection
-    binary = Cursor(raw)
+    with connection.wrap_database_errors:
+        if raw not in _set_up:
+            raw.execute("SET plan_cache_mode = force_generic_plan")
+            raw.adapters.register_dumper(_Bigints, _BigintsDumper)
+            _set_up.add(raw)
+        binary = Cursor(raw)
     binary.format = Format.BINARY
     wrap = connection.make_debug_cursor if connection.queries_logged else connection.make_cursor
     with wrap(binary) as cursor:  # type: ignore[arg-type]
-        if raw not in _planning_once:
-            with connection.wrap_database_errors:
-                raw.execute("SET plan_cache_mode = force_generic_plan")
-            _planning_once.add(raw)
         raw.prepare_threshold = None if _is_bulk(parameters) else 0
         try:
             cursor.execute(query, parameters)
@@ -49,3 +69,14 @@ def _is_bulk(parameters: Mapping[str, Any] | Sequence[Any] | None) -> bool:
 def array(values: Iterable[Any]) -> str:
     """A parameter for an array of numbers, UUIDs or plain words. psycopg adapts a list far more slowly."""
     return "{" + _encode(list(values))[1:-1].decode() + "}"
+
+
+def bigints(values: Any) -> bytes:
+    """A parameter for a NumPy array of whole numbers, of any shape. Neither side spells out or reads text."""
+    import numpy as np
+
+    items = np.empty(values.shape, [("size", ">i4"), ("value", ">i8")])
+    items["size"], items["value"] = 8, values
+    bounds = [number for length in values.shape for number in (length, 1)]
+    header = struct.pack(f">{3 + len(bounds)}i", values.ndim, 0, postgres.types["int8"].oid, *bounds)
+    return _Bigints(header + items.tobytes())

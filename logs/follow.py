@@ -21,10 +21,10 @@ from django.db import InterfaceError, OperationalError
 from core import live
 from core.errors import NotFound, Unavailable
 from core.models import Key
-from logs import followers, scan, schema
+from logs import followers, scan, schema, wakeups
 from logs.cursors import Cursor
 from logs.filters import LogFilter
-from logs.models import WAKE_GROUP, Log
+from logs.models import Log
 from logs.query import Reading
 from logs.rendering import Chunk
 
@@ -130,13 +130,13 @@ class _Hub:
         while True:
             try:
                 channel = await layer.new_channel()
-                await layer.group_add(WAKE_GROUP, channel)
-                self.listening.set()
+                await layer.group_add(wakeups.GROUP, channel)
+                asyncio.get_running_loop().call_later(wakeups.UNHEARD_SECONDS, self.listening.set)
                 try:
                     while True:
                         self._hear(await layer.receive(channel))
                 finally:
-                    await layer.group_discard(WAKE_GROUP, channel)
+                    await layer.group_discard(wakeups.GROUP, channel)
             except Exception as error:
                 logger.warning("Followers are not being woken (%s).", type(error).__name__)
                 self.listening.set()

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
@@ -14,12 +15,11 @@ import pyarrow as pa
 from django.db import transaction
 from django.utils import timezone
 
-from core import live
 from core.errors import Conflict, Unavailable
 from core.models import App
-from logs import catalog, disk, parsing, sql
+from logs import catalog, disk, parsing, sql, wakeups
 from logs.admission import REQUEST, Admission
-from logs.models import RECEIPT_LIFE, WAKE_GROUP, Log, Receipt, Usage
+from logs.models import RECEIPT_LIFE, Log, Receipt, Usage
 from logs.parsing import Source
 from logs.policy import Policy, policies, review_account
 from logs.signals import keeping_changed, lines_stored, requests_seen
@@ -48,20 +48,20 @@ def append(log: Log, lines: Sequence[dict[str, Any]] | pa.Table) -> Outcome:
     return append_many([(log, lines)])[0]
 
 
-def append_ndjson(log: Log, body: bytes, *, idempotency_key: str | None = None) -> Outcome:
+def append_ndjson(policy: Policy, body: bytes, *, idempotency_key: str | None = None) -> Outcome:
     if idempotency_key is None:
-        return append_many([(log, body)])[0]
+        return _append([policy], [body])[0]
     key, digest = (hashlib.sha256(part).digest() for part in (idempotency_key.encode(errors="replace"), body))
     with transaction.atomic():
         # A concurrent repeat waits here until the first has committed.
         receipt, new = Receipt.objects.get_or_create(
-            log=log, key_digest=key, defaults={"body_digest": digest, "answer": {}}
+            log_id=policy.log_id, key_digest=key, defaults={"body_digest": digest, "answer": {}}
         )
         if not new and receipt.created_at > timezone.now() - RECEIPT_LIFE:
             if bytes(receipt.body_digest) != digest:
                 raise Conflict("This Idempotency-Key was used with another body.", param="Idempotency-Key")
             return Outcome(**receipt.answer)
-        outcome = append_many([(log, body)])[0]
+        outcome = _append([policy], [body])[0]
         receipt.body_digest, receipt.answer, receipt.created_at = digest, asdict(outcome), timezone.now()
         receipt.save()
     return outcome
@@ -72,19 +72,20 @@ def append_many(writes: Sequence[tuple[Log | int, Source]], *, from_node: bool =
 
     A node may be sending its backlog, so its lines meet the rate limit by their own times.
     """
-    disk.require_space()
     ids = [log if isinstance(log, int) else log.id for log, _ in writes]
     known = policies(set(ids))
-    present = [at for at, id in enumerate(ids) if id in known]
-    outcomes = [Outcome() for _ in writes]
-    if not present:
-        return outcomes
-    rules = [known[ids[at]] for at in present]
+    sources = [source for id, (_, source) in zip(ids, writes, strict=True) if id in known]
+    outcomes = iter(_append([known[id] for id in ids if id in known], sources, from_node) if known else ())
+    return [next(outcomes) if id in known else Outcome() for id in ids]
+
+
+def _append(rules: list[Policy], sources: list[Source], from_node: bool = False) -> list[Outcome]:
+    disk.require_space()
     write = Write(time.time_ns())
-    parsed = parsing.parse([writes[at][1] for at in present], write.received)
+    parsed = parsing.parse(sources, write.received)
 
     admission = Admission(parsed, rules)
-    requests = _requests(admission)
+    write.riders += _tell_of_requests(admission)
     admission.apply_settings()
     admission.limit_rate(None if from_node else write.received)
     admission.mask()
@@ -96,11 +97,13 @@ def append_many(writes: Sequence[tuple[Log | int, Source]], *, from_node: bool =
     )
     for source, gap in admission.gaps:
         _add_platform_line(write, rules[source].log_id, rules[source].for_good, "logs.gap", gap)
-    kept_bytes = _account(write, admission, [outcomes[at] for at in present])
+    outcomes = [Outcome() for _ in rules]
+    kept_bytes = _account(write, admission, outcomes)
 
-    with transaction.atomic(savepoint=False):
-        if requests:
-            requests_seen.send(Log, **requests)
+    known = {policy.log_id: policy for policy in rules}
+    # Most writes are one statement, which needs no transaction around it.
+    alone = len(known) == 1 and not (kept_bytes or admission.open_keys or rules[0].is_news)
+    with nullcontext() if alone else transaction.atomic(savepoint=False):
         _use_allowances(kept_bytes)
         announce_keeping(list(known.values()))
         if _store(write, known) < len(write.logs):
@@ -120,15 +123,15 @@ def platform_line(owner: App | Log, event: str, **fields: Any) -> None:
         _store(write, known)
 
 
-def _requests(admission: Admission) -> dict[str, Any]:
-    """The arguments of `requests_seen`, if there is anything to tell."""
+def _tell_of_requests(admission: Admission) -> list[sql.Statement]:
     parsed, apps = admission.parsed, [policy.app_id for policy in admission.policies]
     wanted = admission.kinds == REQUEST
     if None in apps:
         wanted &= np.array([app is not None for app in apps])[parsed.sources]
     if not len(rows := wanted.nonzero()[0]):
-        return {}
-    return {"lines": parsed.lines, "rows": rows, "apps": apps, "sources": parsed.sources[rows]}
+        return []
+    answers = requests_seen.send(Log, lines=parsed.lines, rows=rows, apps=apps, sources=parsed.sources[rows])
+    return [statement for _, statement in answers if statement]
 
 
 def _account(write: Write, admission: Admission, outcomes: list[Outcome]) -> Counter[tuple[UUID, int]]:
@@ -166,7 +169,7 @@ def _use_allowances(kept_bytes: Counter[tuple[UUID, int]]) -> None:
 
 def announce_keeping(rules: list[Policy]) -> None:
     """Writes `logs.keep_off` or `logs.keep_on` where that has changed. Call it in a transaction."""
-    changed = sorted(policy for policy in rules if policy.reason != policy.announced_reason)
+    changed = sorted(policy for policy in rules if policy.is_news)
     if not changed:
         return
     # All of them first, in the order in which every writer locks logs.
@@ -196,6 +199,6 @@ def _add_platform_line(write: Write, log_id: int, kept: bool, event: str, fields
 def _store(write: Write, known: dict[int, Policy]) -> int:
     """Returns how many of the logs were still there."""
     if heads := write.store():
-        live.publish(WAKE_GROUP, {"type": "lines", "logs": list(heads), "heads": list(heads.values())})
+        wakeups.lines_added(heads)
         lines_stored.send(Log, heads=heads, projects={known[id].project_id for id in heads})
     return len(heads)

@@ -8,8 +8,6 @@ from django.utils import timezone
 
 from core.models import Account, App, Session
 
-# The channel group on which web processes hear of new lines and revoked keys.
-WAKE_GROUP = "logs"
 RECEIPT_LIFE = timedelta(hours=24)
 
 

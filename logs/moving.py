@@ -5,10 +5,9 @@ import time
 import numpy as np
 import pyarrow as pa
 
-from core import live
 from core.models import Session
-from logs import schema, sequence
-from logs.models import WAKE_GROUP, Log
+from logs import schema, sequence, wakeups
+from logs.models import Log
 from logs.writing import Write
 
 
@@ -25,7 +24,7 @@ def move_output(source: Session, target: Session) -> None:
             there.delete()
         Log.objects.filter(id=log.id).update(session=target)
         # Its followers may hold keys of the project that it has left.
-        live.publish(WAKE_GROUP, {"type": "lines", "logs": [log.id], "heads": [None]})
+        wakeups.end_followers(log.id)
 
 
 def _copy(source: Log, target: Log) -> None:

@@ -1,14 +1,15 @@
 """What an app's settings and its account's plan say about the lines written now."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db import transaction
 from django.utils import timezone
 
-from core import billing
-from core.models import Account, App, Charge
+from core import billing, lookups
+from core.errors import NotFound
+from core.models import Account, App, Charge, Project
 from logs import catalog, sql
 from logs.models import Allowance, Log
 
@@ -37,6 +38,10 @@ class Policy(NamedTuple):
     def for_good(self) -> bool:
         return not self.reason
 
+    @property
+    def is_news(self) -> bool:
+        return self.reason != self.announced_reason
+
 
 _POLICIES = f"""
     SELECT log.id, log.app_id, project.id, account.id,
@@ -46,13 +51,31 @@ _POLICIES = f"""
         nullif(log.open_keys, '[]'), log.keep_reason,
         CASE WHEN NOT app.log_keep THEN '{SETTING}'
             WHEN plan.log_daily_bytes IS NULL AND plan.log_included_gb_months IS NULL THEN '' END
-    FROM {sql.LOG_TO_PLAN} WHERE log.id = ANY(%(ids)s::bigint[])
+    FROM {sql.LOG_TO_PLAN}
 """
+_BY_ID = f"{_POLICIES} WHERE log.id = ANY(%s::bigint[])"
+_BY_NAME = f"{_POLICIES} WHERE app.project_id = %s AND app.name = %s"
 
 
 def policies(log_ids: Iterable[int]) -> dict[int, Policy]:
     """A log that has been deleted is left out."""
-    found = {row[0]: Policy(*row) for row in sql.rows(_POLICIES, {"ids": sql.array(log_ids)})}
+    return _read(_BY_ID, sql.array(log_ids))
+
+
+def of_log(log: Log) -> Policy:
+    for found in policies([log.id]).values():
+        return found
+    raise NotFound("This log has been deleted.")
+
+
+def of_app_named(project: Project, name: str) -> Policy:
+    for found in _read(_BY_NAME, project.id, name).values() if "\0" not in name else ():
+        return found
+    return policy_for(lookups.get_app(project, name))
+
+
+def _read(query: str, *parameters: Any) -> dict[int, Policy]:
+    found = {row[0]: Policy._make(row) for row in sql.rows(query, parameters)}
     if metered := [policy for policy in found.values() if policy.reason is None]:
         accounts = Account.objects.select_related("plan").filter(id__in={p.account_id for p in metered})
         reasons = {account.id: OVER_PLAN if over_plan(account) else "" for account in accounts}
@@ -61,8 +84,7 @@ def policies(log_ids: Iterable[int]) -> dict[int, Policy]:
 
 
 def policy_for(app: App) -> Policy:
-    log_id = catalog.app_log(app).id
-    return policies([log_id])[log_id]
+    return of_log(catalog.app_log(app))
 
 
 def over_plan(account: Account) -> bool:
@@ -76,7 +98,7 @@ def over_plan(account: Account) -> bool:
 def review(log_ids: Iterable[int]) -> None:
     """Makes these logs say so, if their lines have stopped or started being kept for good."""
     found = policies(log_ids).values()
-    if changed := [policy for policy in found if policy.reason != policy.announced_reason]:
+    if changed := [policy for policy in found if policy.is_news]:
         from logs import ingest
 
         with transaction.atomic(savepoint=False):

@@ -7,15 +7,15 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.signals import pre_delete
 from django.dispatch import receiver
 
-from core import live, signals
+from core import signals
 from core.models import Account, Allocation, App, Instance, Key, Session
-from logs import catalog, policy
-from logs.models import WAKE_GROUP, Batch, Block, Log
+from logs import catalog, policy, wakeups
+from logs.models import Batch, Block, Log
 
 
 @receiver(signals.key_revoked)
 def end_streams(key: Key, **_: Any) -> None:
-    live.publish(WAKE_GROUP, {"type": "revoked", "key": str(key.id)})
+    wakeups.key_revoked(key.id)
 
 
 @receiver(signals.app_changed)

@@ -1,9 +1,10 @@
-"""How logs tells higher apps. Each is sent inside the transaction that stores the lines."""
+"""How logs tells higher apps. Each is sent inside the transaction that stores the lines, if there is one."""
 
 from django.dispatch import Signal
 
 # lines: pyarrow.RecordBatch of `logs.schema.LINE`; rows: those that are request lines of apps, before any
 # is sampled out or dropped; sources: for each of those, its place in apps: list[UUID | None].
+# A receiver stores nothing itself. It may return a `core.sql.Statement`, which is run with the write.
 requests_seen = Signal()
 # heads: dict[int, int], each written log's id and last sequence number; projects: set[UUID], theirs.
 lines_stored = Signal()

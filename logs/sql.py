@@ -1,8 +1,8 @@
 """SQL that several modules share."""
 
-from core.sql import array, rows
+from core.sql import Statement, array, bigints, rows
 
-__all__ = ["LOG_TO_PLAN", "RETENTION_DAYS", "array", "rows"]
+__all__ = ["LOG_TO_PLAN", "RETENTION_DAYS", "Statement", "array", "bigints", "rows"]
 
 # From `logs_log log` to its app, if it has one, and its plan.
 LOG_TO_PLAN = """

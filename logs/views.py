@@ -10,7 +10,7 @@ from core.api.views import CoreView, ProjectView
 from core.audit import Actor
 from core.errors import Forbidden, Invalid, NotFound
 from core.models import Session
-from logs import bodies, catalog, deletion, ingest, openapi, responses, times, usage
+from logs import bodies, catalog, deletion, ingest, openapi, policy, responses, times, usage
 from logs.filters import parse_time
 from logs.models import Log
 
@@ -24,9 +24,9 @@ def _output(session: Session, command: str) -> Log:
     return catalog.command_log(session, command)
 
 
-def _write(request: Request, log: Log) -> Response:
+def _write(request: Request, rules: policy.Policy) -> Response:
     key = request.headers.get("Idempotency-Key") or None
-    outcome = ingest.append_ndjson(log, bodies.read_lines(request._request), idempotency_key=key)
+    outcome = ingest.append_ndjson(rules, bodies.read_lines(request._request), idempotency_key=key)
     return Response(asdict(outcome) if outcome.dropped else {"accepted": outcome.accepted, "dropped": 0})
 
 
@@ -47,7 +47,7 @@ class AppLogView(ProjectView):
 
     @openapi.writes("Write lines to an app's log")
     def post(self, request: Request, app: str) -> Response:
-        return _write(request, catalog.app_log_by_name(self.project, app))
+        return _write(request, policy.of_app_named(self.project, app))
 
     @openapi.deletes("Delete an app's lines before a time")
     def delete(self, request: Request, app: str) -> Response:
@@ -86,7 +86,7 @@ class OutputView(ProjectView):
 
     @openapi.writes("Write a command's output")
     def post(self, request: Request, id: str, command: str) -> Response:
-        return _write(request, catalog.command_log(self.session(id), command))
+        return _write(request, policy.of_log(catalog.command_log(self.session(id), command)))
 
     @openapi.deletes("Delete a command's output before a time")
     def delete(self, request: Request, id: str, command: str) -> Response:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 
 from logs import batches, schema, sql, times, usage
 
-_BATCH = ("log", "lines", "first_ts", "last_ts", "kept", "counted", "billed", "raw")
 _USAGE = ("used_log", "used_fate", "used_reason", "used_lines", "used_bytes")
 _USED = """
     SELECT log, %(day)s::date, fate, reason, lines, bytes FROM unnest(
@@ -24,34 +24,34 @@ _LOCK = """
     SELECT count(*) FROM unnest(%s::bigint[]) AS wanted (log),
         LATERAL (SELECT FROM logs_log WHERE id = wanted.log FOR NO KEY UPDATE) locked
 """
-# Each log finds its batches by their places in the arrays: a join would be planned for ten of them, and be
-# given a thousand.
-_WRITE = f"""
-    WITH moved AS (
-        UPDATE logs_log SET head = head + total.lines, billed_bytes = billed_bytes + total.billed,
-            billed_moment = billed_moment + total.billed * (%(received)s::bigint / {times.SECOND})::numeric
-        FROM unnest(
-            %(ids)s::bigint[], %(total_lines)s::int[], %(total_billed)s::bigint[],
-            %(batches)s::int[], %(last_batch)s::int[]
-        ) AS total (log, lines, billed, batches, last_batch)
-        WHERE id = total.log
-        RETURNING id, head, head - total.lines AS before, batches, last_batch
-    ), stored AS (
-        INSERT INTO logs_batch (
-            log_id, format, first_seq, last_seq, lines, first_ts, last_ts, first_received, last_received,
-            kept, counted, billed_bytes, raw_bytes, stored_bytes, data
-        )
-        SELECT id, {batches.FORMAT}, before + skip[n] + 1, before + skip[n] + lines[n], lines[n],
-            first_ts[n], last_ts[n], %(received)s::bigint, %(received)s::bigint, kept[n], counted[n],
-            billed[n], raw[n], size[n], substring(%(data)b::bytea, start[n] + 1, size[n])
-        FROM moved, generate_series(last_batch - batches + 1, last_batch) n, (
-            SELECT %(skip)s::int[], %(lines)s::int[], %(first_ts)s::bigint[], %(last_ts)s::bigint[],
-                %(kept)s::bool[], %(counted)s::bool[], %(billed)s::bigint[], %(raw)s::bigint[],
-                %(start)s::int[], %(size)s::int[]
-        ) AS new (skip, lines, first_ts, last_ts, kept, counted, billed, raw, start, size)
-    ), used AS ({usage.ADD.format(rows=_USED)})
-    SELECT id, head FROM moved
-"""
+# The rows of two tables of numbers. One has a column for each log, and the other for each batch.
+_LOG = ("lines", "billed", "first_batch", "last_batch")
+_BATCH = ("lines", "first_ts", "last_ts", "kept", "counted", "billed", "raw", "size", "start", "skip")
+_OF_LOG = {name: f"(%(logs)s::bigint[])[{row}][place]" for row, name in enumerate(_LOG, 1)}
+_OF_BATCH = {name: f"(%(batches)s::bigint[])[{row}][n]" for row, name in enumerate(_BATCH, 1)}
+# Each log finds its batches by their places: a join would be planned for ten, and be given a thousand.
+_MOVE = """
+    UPDATE logs_log SET head = head + {lines}, billed_bytes = billed_bytes + {billed},
+        billed_moment = billed_moment + {billed} * %(second)s::numeric
+    FROM unnest(%(ids)s::bigint[]) WITH ORDINALITY AS given (log, place) WHERE id = given.log
+    RETURNING id, head, head - {lines} AS before, {first_batch} AS first_batch, {last_batch} AS last_batch
+""".format(**_OF_LOG)
+_INSERT = """
+    INSERT INTO logs_batch (
+        log_id, format, first_seq, last_seq, lines, first_ts, last_ts, first_received, last_received,
+        kept, counted, billed_bytes, raw_bytes, stored_bytes, data
+    )
+    SELECT id, {format}, before + {skip} + 1, before + {skip} + {lines}, {lines}, {first_ts}, {last_ts},
+        %(received)s::bigint, %(received)s::bigint, {kept} = 1, {counted} = 1, {billed}, {raw}, {size},
+        substring(%(data)b::bytea, {start}::int + 1, {size}::int)
+    FROM moved, generate_series(first_batch, last_batch) n
+""".format(format=batches.FORMAT, **_OF_BATCH)
+
+
+@cache
+def _statement(others: tuple[str, ...]) -> str:
+    steps = "".join(f", step_{at} AS ({step})" for at, step in enumerate((_INSERT, *others)))
+    return f"WITH moved AS ({_MOVE}){steps} SELECT id, head FROM moved"
 
 
 @dataclass
@@ -59,8 +59,10 @@ class Write:
     received: int
     # Every log that gets lines or usage.
     logs: set[int] = field(default_factory=set)
-    # Each has a row for each of `_BATCH`, and a column for each batch.
-    _batches: list[NDArray[np.int64]] = field(default_factory=lambda: [np.empty((len(_BATCH), 0), np.int64)])
+    # What else is to be stored if the lines are, and only then.
+    riders: list[sql.Statement] = field(default_factory=list)
+    # Each has a column for each batch: its log, and `_BATCH` as far as `size`.
+    _batches: list[NDArray[np.int64]] = field(default_factory=lambda: [np.empty((9, 0), np.int64)])
     _data: list[bytes] = field(default_factory=list)
     # By log, fate and reason: lines and bytes.
     _usage: dict[tuple[int, str, str], list[int]] = field(default_factory=lambda: defaultdict(lambda: [0, 0]))
@@ -89,7 +91,8 @@ class Write:
         data, raw = batches.encode(lines, bounds)
         first_ts, last_ts = np.minimum.reduceat(stamps, starts), np.maximum.reduceat(stamps, starts)
         billed, counts = np.add.reduceat(printed, starts) * kept, bounds[1:] - starts
-        self._batches.append(np.array([logs, counts, first_ts, last_ts, kept, kept * counted, billed, raw]))
+        figures = [logs, counts, first_ts, last_ts, kept, kept * counted, billed, raw, list(map(len, data))]
+        self._batches.append(np.array(figures))
         self._data += data
         self.logs.update(logs.tolist())
 
@@ -101,35 +104,35 @@ class Write:
         total[1] += size
 
     def store(self) -> dict[int, int]:
-        """Call it in a transaction. Returns the head of each log that still exists."""
+        """Returns the head of each log that still exists. With several logs, call it in a transaction."""
         if not self.logs:
             return {}
         ids, added = np.array(sorted(self.logs)), np.concatenate(self._batches, axis=1)
-        sizes = np.array(list(map(len, self._data)), np.int64)
+        starts = added[-1].cumsum() - added[-1]
         order = added[0].argsort(kind="stable")
-        arrays = dict(zip(_BATCH, added[:, order], strict=True))
-        logs = arrays.pop("log")
+        logs, given = added[0, order], added[1:, order]
         first, after = logs.searchsorted(ids), logs.searchsorted(ids, "right")
-        lines, billed = (np.append(0, arrays[name].cumsum()) for name in ("lines", "billed"))
-        arrays |= {
-            "ids": ids,
-            "total_lines": lines[after] - lines[first],
-            "total_billed": billed[after] - billed[first],
-            "batches": after - first,
-            "last_batch": after,
-            # How many of this write's lines for the same log come before each batch.
-            "skip": lines[:-1] - lines[logs.searchsorted(logs)],
-            "start": (sizes.cumsum() - sizes)[order],
-            "size": sizes[order],
-        }
-        used = [(*key, *totals) for key, totals in self._usage.items()]
+        totals = np.zeros((2, len(logs) + 1), np.int64)
+        given[[_BATCH.index("lines"), _BATCH.index("billed")]].cumsum(axis=1, out=totals[:, 1:])
+        # How many of this write's lines for the same log come before each batch.
+        skip = totals[0, :-1] - totals[0, logs.searchsorted(logs)]
         parameters = {
-            **{name: sql.array(values.tolist()) for name, values in arrays.items()},
-            **{name: sql.array([row[at] for row in used]) for at, name in enumerate(_USAGE)},
+            "ids": sql.bigints(ids),
+            "logs": sql.bigints(np.array([*(totals[:, after] - totals[:, first]), first + 1, after])),
+            "batches": sql.bigints(np.array([*given, starts[order], skip])),
             "data": b"".join(self._data),
             "received": self.received,
-            "day": times.to_datetime(self.received).date(),
+            "second": self.received // times.SECOND,
         }
+        others = [*self.riders, self._used()] if self._usage else self.riders
+        for other in others:
+            parameters |= other.parameters
         if len(ids) > 1:
             sql.rows(_LOCK, [parameters["ids"]])
-        return dict(sql.rows(_WRITE, parameters))
+        return dict(sql.rows(_statement(tuple(other.query for other in others)), parameters))
+
+    def _used(self) -> sql.Statement:
+        used = [(*key, *totals) for key, totals in self._usage.items()]
+        columns = dict(zip(_USAGE, map(sql.array, zip(*used, strict=True)), strict=True))
+        day = times.to_datetime(self.received).date()
+        return sql.Statement(usage.ADD.format(rows=_USED), columns | {"day": day})

@@ -111,9 +111,12 @@ TEMPLATES = [
 STATIC_URL = "/static/"
 
 DATABASES = {"default": env.db_url_config(env.str("SANDSCOPE_DATABASE_URL", default="") or HOME.database_url)}
-DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
+DATABASES["default"]["ENGINE"] = "core.site.database"
 DATABASES["default"].setdefault("OPTIONS", {}).update(
     connect_timeout=5,
+    keepalives_idle=10,
+    keepalives_interval=5,
+    keepalives_count=3,
     pool={
         "min_size": 1,
         "max_size": env.int("SANDSCOPE_DATABASE_POOL", default=20),

@@ -8,6 +8,7 @@ from uuid import UUID
 
 import numpy as np
 
+from core.sql import Statement
 from telemetry.metrics import store
 from telemetry.metrics.figures import SCALE, STATUS_CLASSES, ZERO_BUCKET, Figures
 
@@ -25,7 +26,7 @@ SHIFT = 40
 LOWER = 2**SHIFT - 1
 
 
-def note_requests(lines: Any, rows: np.ndarray, apps: Sequence[UUID | None], sources: np.ndarray) -> None:
+def noting(lines: Any, rows: np.ndarray, apps: Sequence[UUID | None], sources: np.ndarray) -> Statement:
     """Takes the arguments of `logs.signals.requests_seen`."""
     import pyarrow.compute as pc
 
@@ -42,7 +43,7 @@ def note_requests(lines: Any, rows: np.ndarray, apps: Sequence[UUID | None], sou
     ):
         if not schema.is_empty(lines[column]):
             noted[name] = schema.flags(pc.match_substring_regex(lines[column].take(rows), pattern))
-    store.record_requests(compress(apps, used.tolist()), noted.tobytes())
+    return store.noting(compress(apps, used.tolist()), noted.tobytes())
 
 
 def count_requests(

@@ -8,6 +8,7 @@ from django.dispatch import receiver
 
 from core.models import Instance
 from core.signals import instance_changed
+from core.sql import Statement
 from logs.signals import requests_seen
 from telemetry.metrics import store
 from telemetry.metrics.figures import Figures
@@ -16,10 +17,10 @@ from telemetry.signals import swept
 
 
 @receiver(requests_seen)
-def note_requests(lines: Any, rows: Any, apps: list[UUID | None], sources: Any, **_: Any) -> None:
+def note_requests(lines: Any, rows: Any, apps: list[UUID | None], sources: Any, **_: Any) -> Statement:
     from telemetry.metrics import counting
 
-    counting.note_requests(lines, rows, apps, sources)
+    return counting.noting(lines, rows, apps, sources)
 
 
 @receiver(instance_changed)

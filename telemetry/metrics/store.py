@@ -33,7 +33,9 @@ _RECORD = f"""
     INSERT INTO {_FRESH} (format, app_ids, starts, figures)
     VALUES ({FORMAT}, %(apps)b::uuid[], %(starts)b::bigint[], %(figures)b::bytea[])
 """
-_NOTE = f"INSERT INTO {_NOTED} (format, app_ids, requests) VALUES ({FORMAT}, %s::uuid[], %b)"
+_NOTE = f"""
+    INSERT INTO {_NOTED} (format, app_ids, requests) VALUES ({FORMAT}, %(noted_apps)s::uuid[], %(noted)b)
+"""
 # About what a row takes once it is read.
 _SIZE = "octet_length(requests) + 3 * pg_column_size(app_ids) + 500"
 _WAITING = f"SELECT (SELECT max(id) FROM {_FRESH}), max(id), coalesce(sum({_SIZE}), 0) FROM {_NOTED}"
@@ -98,8 +100,8 @@ def record(figures: Mapping[Bucket, Figures]) -> None:
         sql.rows(_RECORD, _columns(figures))
 
 
-def record_requests(app_ids: Iterable[UUID | None], requests: bytes) -> None:
-    sql.rows(_NOTE, [sql.array(app_ids), requests])
+def noting(app_ids: Iterable[UUID | None], requests: bytes) -> sql.Statement:
+    return sql.Statement(_NOTE, {"noted_apps": sql.array(app_ids), "noted": requests})
 
 
 def read(app_ids: list[UUID], width: int, start: float) -> dict[Bucket, Figures]:
