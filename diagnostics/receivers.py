@@ -11,9 +11,10 @@ from core import live, outbound, signals
 from core.models import Allocation, Key, Project, Session
 from diagnostics.models import Run
 from diagnostics.network import monitor
-from diagnostics.otlp import content, intake
+from diagnostics.otlp import content, intake, nesting
 from diagnostics.usage import runs
 from telemetry.traces.signals import Batch, records_received, watch_agents
+from telemetry.traces.store import spans_stored
 
 # An ended, discovered session is kept this long for its runs. Then they stay, as those of no session.
 KEPT_FOR_RUNS = timedelta(days=90)
@@ -24,6 +25,11 @@ watch_agents(content.MARKERS, content.strip, intake.check)
 @receiver(records_received)
 def read_telemetry(key: Key, batches: list[Batch], **_: Any) -> None:
     intake.take(key, batches)
+
+
+@receiver(spans_stored)
+def resume_nesting(project: Project, **_: Any) -> None:
+    nesting.resume(project.id)
 
 
 @receiver(outbound.call_finished)

@@ -1,8 +1,6 @@
 """Turns received telemetry into runs and network observations."""
 
-from dataclasses import replace
 from datetime import timedelta
-from uuid import UUID
 
 from django.utils import timezone
 
@@ -10,7 +8,7 @@ from core.models import Key
 from diagnostics.network import monitor
 from diagnostics.otlp import events, nesting, spans
 from diagnostics.otlp.events import Piece
-from diagnostics.usage import rollups, runs
+from diagnostics.usage import runs
 from diagnostics.usage.reports import RunReport
 from telemetry.traces.records import LogRecord, SpanRecord
 from telemetry.traces.signals import Batch
@@ -38,29 +36,28 @@ def take(key: Key, batches: list[Batch]) -> None:
             if not (piece := read(record)):
                 continue
             if piece.receipt or piece.call or piece.begins_run:
-                reports.append(_report(piece, batch.app.name, batch.session.id if batch.session else None))
+                reports.append(_report(piece, batch))
             if piece.receipt and isinstance(record, SpanRecord):
                 counted.append(record)
             if (seen := piece.observation) and seen.at and seen.at > oldest:
                 observations.append(seen)
 
     if reports:
-        rollups.lock(key.project_id)
-        arrived = [span for batch in batches for span in batch.spans]
-        for span in nesting.enclosing(key.project_id, arrived, counted):
-            if (piece := spans.read(span)) and piece.receipt:
-                piece.receipt = replace(piece.receipt, repeats=True)
-                reports.append(_report(piece, reports[0].agent_id, span.session_id))
         runs.record(key, reports)
+    if counted:
+        arrived = [span for batch in batches for span in batch.spans]
+        trace_ids = {span.trace_id for span in counted}
+        nesting.discount(key.project_id, trace_ids, arrived=arrived, counted=counted)
     if observations:
         monitor.observe(key.project, sorted(observations, key=lambda seen: seen.at or oldest))
 
 
-def _report(piece: Piece, app_name: str, session_id: UUID | None) -> RunReport:
+def _report(piece: Piece, batch: Batch) -> RunReport:
+    session_id = batch.session.id if batch.session else None
     return RunReport(
         id=piece.run_id,
         origin=f"otlp:{session_id or ''}",
-        agent_id=piece.agent_id or app_name,
+        agent_id=piece.agent_id or batch.app.name,
         names_agent=bool(piece.agent_id),
         started_at=piece.started_at,
         session_id=session_id,

@@ -29,7 +29,6 @@ class ReceiptReport:
     model: str
     status: str | None = None
     usage: Usage | None = None
-    repeats: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,10 @@
 """Merges reports into the stored runs, receipts and tool calls, so that a repeat changes nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from decimal import Decimal
 from typing import Any, Generic, TypeVar
+from uuid import UUID
 
 from django.db import transaction
 from django.db.models import Model
@@ -89,6 +90,21 @@ def record(key: Key, reports: Sequence[RunReport]) -> int:
     return len(new_runs)
 
 
+def mark_repeats(project_id: UUID, spans: Collection[tuple[str, str]]) -> None:
+    """Takes out the usage of these spans, by trace and span id. Call it under the project's lock."""
+    candidates = Receipt.objects.filter(
+        run__project_id=project_id,
+        run__external_id__in={trace_id for trace_id, _ in spans},
+        external_id__in={span_id for _, span_id in spans},
+        repeats=False,
+    ).exclude(run__origin="")
+    rows = candidates.values_list("run__external_id", "external_id", "id", "run__session_id")
+    if sessions := {id: session for trace_id, span_id, id, session in rows if (trace_id, span_id) in spans}:
+        rollups.count(-1, receipts=sessions.keys())
+        Receipt.objects.filter(id__in=sessions).update(repeats=True, **NO_USAGE)
+        rollups.measure_sessions(sessions.values())
+
+
 @transaction.atomic
 def move_runs(source: Session, target: Session | None) -> None:
     """Gives one session's runs to another. With no target, they still count in their project's totals."""
@@ -152,10 +168,7 @@ def _merge_receipt(receipts: Rows[Receipt], run: Run, report: ReceiptReport) -> 
         receipts.by_key[run.pk, report.id] = receipt
     receipt.at, receipt.provider, receipt.model = report.at, report.provider, report.model
     receipt.status = report.status or receipt.status
-    receipt.repeats |= report.repeats
-    if receipt.repeats:
-        vars(receipt).update(NO_USAGE)
-    elif report.usage:
+    if report.usage and not receipt.repeats:
         cost = (
             receipt.cost_usd if report.usage.cost_usd is None else report.usage.cost_usd.quantize(PICODOLLAR)
         )

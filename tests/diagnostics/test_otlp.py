@@ -1,12 +1,14 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
 
 from core import applications, sessions
 from core.audit import SYSTEM
 from diagnostics.models import AwaitedSpan, Run
+from tests.conftest import client_with, key_client
 from tests.diagnostics.otlp import TRACE, claude, codex, event, gen_ai, send, span
 from tests.diagnostics.reports import recent, summary, tokens, usage
 from tests.logs.lines import body_of, read
@@ -32,21 +34,51 @@ def test_gen_ai_input_loses_its_cached_part(member, session, written):
     assert tokens(session) == (130_213, 7)
 
 
-def test_a_trace_counts_once_in_any_order_and_when_sent_again(member):
+def test_a_trace_counts_once_in_any_order_and_when_sent_again(
+    member, session, django_capture_on_commit_callbacks
+):
     trace = [
         span(1, 0, gen_ai("invoke_agent", 30, 3, agent__name="planner")),
         span(2, 1, {}),
-        span(3, 2, gen_ai("chat", 30, 3)),
+        span(3, 2, {}),
         span(4, 3, gen_ai("chat", 30, 3)),
+        span(5, 4, gen_ai("chat", 30, 3)),
     ]
-    for order in permutations([trace[:1], trace[1:3], trace[3:]]):
+    counted = {"agentId": "planner", "queryCount": 1} | usage(30, 3, cost=0)
+    for order in permutations([trace[:1], trace[1:2], trace[2:3], trace[3:]]):
         with transaction.atomic():
-            for batch in (*order, trace):
-                send(member, *batch)
-            counted = usage(30, 3, cost=0) | {"queryCount": 1}
-            assert summary(member)["byAgent"] == [{"agentId": "planner"} | counted]
-            assert not AwaitedSpan.objects.exists()
+            for batches in (order, [trace]):
+                for batch in batches:
+                    with django_capture_on_commit_callbacks(execute=True):
+                        send(member, *batch, session=session)
+                assert (summary(member)["byAgent"], tokens(session)) == ([counted], (30, 3))
+                assert not AwaitedSpan.objects.exists()
             transaction.set_rollback(True)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_both_levels_count_until_the_plain_span_between_them_arrives(member, project, outsider):
+    send(member, span(3, 2, gen_ai("chat", 30)))
+    send(key_client(project, user_id="sam"), span(1, 0, gen_ai("invoke_agent", 31)))
+    send(outsider, span(2, 1, {}))
+    assert member.get("/v1/usage").json()["total"]["inputTokens"] == 61
+    send(member, span(2, 1, {}))
+    assert member.get("/v1/usage").json()["total"]["inputTokens"] == 30
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_trace_counts_once_when_its_spans_arrive_at_once(member):
+    def deliver(record):
+        try:
+            send(client_with(member.secret), record)
+        finally:
+            connection.close()
+
+    trace = [span(1, 0, gen_ai("chat", 100)), span(2, 1, {}), span(3, 2, {}), span(4, 3, gen_ai("chat", 1))]
+    with ThreadPoolExecutor(4) as pool:
+        for number, order in enumerate(permutations(trace), 1):
+            list(pool.map(deliver, [record | {"traceId": f"{number:032x}"} for record in order]))
+    assert total(member)["inputTokens"] == 24
 
 
 def test_an_agents_own_total_counts_when_no_call_beneath_it_does(member):
