@@ -1,11 +1,12 @@
 import hashlib
 
 import pytest
-from django.db import OperationalError
+from django.db import OperationalError, connection
 from rest_framework.test import APIClient
 
 from core import keys
-from tests.diagnostics.reports import report
+from diagnostics.network import monitor
+from tests.diagnostics.reports import receipt, report
 
 READS = [
     "client-handshake",
@@ -27,8 +28,32 @@ def test_the_handshake_names_the_project(member, project):
 def test_a_read_needs_a_project_key_in_its_own_header(member, operator, path):
     bearer_only = APIClient(HTTP_AUTHORIZATION=f"Bearer {member.secret}")
     for client in (bearer_only, operator):
-        answer = client.get(f"/api/{path}")
+        answer = client.get(f"/api/{path}", {"userId": "owner"})
         assert (answer.status_code, answer.json()["error"]) == (401, "unauthorized")
+
+
+@pytest.mark.parametrize("path", READS)
+def test_a_read_answers_json_and_writes_nothing(member, path):
+    def note(execute, sql, *rest):
+        verbs.add(sql.split()[0])
+        return execute(sql, *rest)
+
+    verbs = set()
+    report(member, "run-1", receipt(), agentId="a")
+    with connection.execute_wrapper(note):
+        answer = member.get(f"/api/{path}", HTTP_ACCEPT="text/html,*/*;q=0.8")
+    assert (answer.status_code, answer["Content-Type"]) == (200, "application/json")
+    assert verbs == {"SELECT"}
+
+
+def test_a_fault_and_an_unknown_route_answer_json_and_log_no_key(member, monkeypatch, caplog):
+    monkeypatch.setattr(monitor, "health", lambda project: 1 / 0)
+    answers = [member.get(f"/api/network/{name}") for name in ("health", "weather")]
+    assert [(answer.status_code, answer.json()["code"]) for answer in answers] == [
+        (500, "internal_error"),
+        (404, "not_found_error"),
+    ]
+    assert "ZeroDivisionError" in caplog.text and member.secret not in caplog.text
 
 
 def test_an_outage_says_when_to_retry(member, monkeypatch):

@@ -1,6 +1,6 @@
 import time
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from threading import Event
 
 import pytest
@@ -64,6 +64,28 @@ def test_since_follows_the_status_and_seq_every_change(member):
     assert (failed["seq"], stalled["seq"]) == (2, 3)
     assert gist(observe(member, "b", "ok")) == gist(failed)
     assert gist(observe(member, "a", "ok")) == gist(online)
+
+
+def test_with_no_news_the_state_stays_as_it_was(member):
+    with time_machine.travel(datetime(2026, 10, 25, tzinfo=UTC), tick=False) as clock:
+        observe(member, "a", "failed", "dns")
+        clock.shift(86400)
+        assert health(member) == {
+            "status": "degraded",
+            "reason": "request_failed",
+            "since": "2026-10-25T00:00:00.000Z",
+            "seq": 1,
+            "scope": "provider",
+            "affectedProviders": ["a"],
+            "subcategory": "dns",
+        }
+
+
+@pytest.mark.parametrize(
+    "kind", ["dns", "tls", "tcp_reset", "refused", "unreachable", "timeout", "stream_interrupted"]
+)
+def test_each_subcategory_is_taken(member, kind):
+    assert observe(member, "a", "failed", kind)["subcategory"] == kind
 
 
 def test_a_second_hosts_dns_failure_is_an_outage(member):

@@ -75,6 +75,8 @@ def revoke_newest_key(stack, member):
 def test_socket_io_on_every_transport_across_processes(stack, ports):
     member, stranger = stack.member(), stack.member()
     reader = stack.member(member.project["name"], ["read"])
+    # Neither this nor the present state is sent to a new connection.
+    observe(member, "failed")
     with ExitStack() as opened:
         transports = ["polling", "websocket", "polling,websocket"]
         listeners = [opened.enter_context(Listener(reader.secret, one, ports[::-1])) for one in transports]

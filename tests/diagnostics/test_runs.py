@@ -133,6 +133,7 @@ def test_spending_outlives_its_session_but_not_its_project(member, project, sess
     assert [
         (row["sessionId"], row["inputTokens"]) for row in member.get("/v1/usage").json()["bySession"]
     ] == [(None, 10)]
+    assert (len(recent(member)), summary(member)["total"]["inputTokens"]) == (1, 10)
     report(member, "run-2", receipt(), sessionId=str(idle.id))
     projects.delete_project(project, actor=SYSTEM)
     connection.check_constraints()
@@ -160,6 +161,13 @@ def test_recent_calls_are_newest_first_and_hold_only_metadata(member):
         | call("new", timestamp="2026-10-01T11:00:00.000Z", toolName="Bash", status="error", durationMs=0),
         same | call("old", timestamp="2026-10-01T10:00:01.000Z", status="warning", durationMs=12),
     ]
+
+
+def test_a_calls_id_is_kept_as_given_and_the_answer_has_no_paging(member):
+    report(member, "run-1", receipt(toolCalls=[call(" run-2:é/7 ")]))
+    answer = member.get("/api/runs/recent-calls", {"offset": 1, "cursor": "x"}).json()
+    shown = call(" run-2:é/7 ", timestamp="2026-10-01T10:00:01.000Z", status="success", durationMs=0)
+    assert answer == {"calls": [shown | {"agentId": "coder", "runId": "run-1"}]}
 
 
 def test_recent_calls_limit(member):

@@ -70,6 +70,12 @@ def test_the_summary_names_a_utc_day_by_its_noon(member, zone, day):
     assert [(row["date"], row["queryCount"]) for row in days] == [(f"2026-10-0{day}", 2)]
 
 
+def test_the_summary_is_never_cached(member):
+    before = summary(member)["total"]["queryCount"]
+    report(member, "a", receipt())
+    assert (before, summary(member)["total"]["queryCount"]) == (0, 1)
+
+
 def test_totals_cover_more_than_a_thousand_runs(member):
     at = datetime(2026, 10, 1, 10, tzinfo=UTC)
     one = [ReceiptReport(id="r", at=at, provider="p", model="m", usage=Usage(input_tokens=1))]

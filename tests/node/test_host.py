@@ -1,10 +1,15 @@
+import itertools
 import os
 from collections import namedtuple
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from telemetry.node import host
+from telemetry.node import heartbeat, host
+from telemetry.node.context import Context, Options
+from telemetry.node.docker.watcher import Watcher
+from telemetry.node.peer import Unreachable
 
 Times = namedtuple("Times", "user nice system idle iowait steal guest guest_nice", defaults=[0] * 8)
 
@@ -30,6 +35,25 @@ def test_no_share_without_a_sound_baseline(monkeypatch, tmp_path):
         [Times(user=n, idle=n) for n in (50, 1, 1)] + [OSError()] + [Times(user=n, idle=n) for n in (2, 3)]
     )
     assert shares(monkeypatch, tmp_path, *ticks) == [None] * 5 + [0.5]
+
+
+async def test_each_connections_first_heartbeat_has_no_share(monkeypatch, tmp_path):
+    async def call(method, beat, timeout):
+        sent.append(beat.host.cpu_utilization)
+        context.beat_now.set()
+        if len(sent) % 2 == 0:
+            raise Unreachable
+
+    sent, ticks, watcher = [], (Times(user=n, idle=n) for n in itertools.count()), Watcher(tmp_path, "off")
+    monkeypatch.setattr(psutil, "cpu_times", lambda: next(ticks))
+    monkeypatch.setattr(heartbeat, "MIN_GAP_SECONDS", 0)
+    watcher.tried.set()
+    options = Options(core_url="", state_dir=tmp_path)
+    context = Context(options=options, link=SimpleNamespace(call=call), watcher=watcher)
+    for _ in range(2):
+        with pytest.raises(Unreachable):
+            await heartbeat.keep_beating(context)
+    assert sent == [None, 0.5, None, 0.5]
 
 
 def test_memory_and_disk_are_the_machines(tmp_path):

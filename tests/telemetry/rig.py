@@ -63,7 +63,7 @@ class Fleet:
         """From now on its node gives this reading, taken `age` seconds ago."""
         self.results[compute.native_id] = protocol.Reading(
             observed_at_ns=time.time_ns() - round(age * 10**9),
-            started_at_ns=(T0 + started) * 10**9,
+            started_at_ns=T0 * 10**9 + round(started * 10**9),
             **{"cpu_seconds": 0.0, "capacity_cores": 2.0, "memory_bytes": 100 * MIB} | figures,
         )
 

@@ -5,8 +5,8 @@ from django.db import connection
 
 from core import sessions
 from core.models import Session
-from telemetry import charts, history, sampler, samples
-from telemetry.models import SampleBlock
+from telemetry import charts, history, sampler, samples, views
+from telemetry.models import RecentSample, SampleBlock
 from telemetry.samples import Sample
 from tests.telemetry import strict
 from tests.telemetry.rig import MIB, T0, history_of, path_of
@@ -37,6 +37,41 @@ def test_a_first_sample_a_restart_and_a_falling_counter_give_null_never_a_spike(
     [series] = history_of(operator, session)["series"]
     assert series["started_at"] == {"seconds": T0, "nanoseconds": 0}
     assert series["points"][0]["cpu"]["capacity_cores"] == 2
+
+
+def test_a_read_names_its_sources_and_asks_no_provider(fleet, operator, session):
+    allocation = fleet.allocate(session)
+    fleet.sample(10, allocation, started=0.25)
+    fleet.at(20)
+    query = {"start": T0 + 20 - DAY, "end": T0 + 20}
+    body = strict.history(operator.get(path_of(session, "runtime-history"), query))
+    assert (body["session_id"], body["requested_range"]) == (str(session.id), query)
+    assert (body["generated_at"], body["resolution_seconds"]) == (T0 + 20, DAY // 120)
+    [series] = body["series"]
+    assert series == {
+        "environment_id": str(session.environment_id),
+        "allocation_id": str(allocation.id),
+        "provider_type": "docker",
+        "started_at": {"seconds": T0, "nanoseconds": 250_000_000},
+        "points": series["points"],
+    }
+    assert (len(fleet.reads), RecentSample.objects.count()) == (1, 1)
+
+
+def test_a_pause_keeps_the_series_and_a_new_allocation_keeps_the_tokens(fleet, operator, session):
+    Session.objects.update(input_tokens=7, output_tokens=1)
+    first = fleet.allocate(session)
+    fleet.sample(0, first)
+    sessions.set_allocation_state(first, "suspended")
+    fleet.results.clear()
+    fleet.sample(30)
+    sessions.set_allocation_state(first, "running")
+    fleet.sample(60, first, started=50)
+    sessions.set_allocation_state(first, "released")
+    fleet.sample(90, fleet.allocate(session), started=80)
+    body = history_of(operator, session)
+    assert [[p["observed_count"] for p in series["points"]] for series in body["series"]] == [[1, 0, 1], [1]]
+    assert [point["input_tokens"] for point in body["token_usage"]] == [7] * 4
 
 
 def test_an_interval_counts_in_the_bucket_where_it_ends_even_if_it_began_before_the_range(
@@ -134,6 +169,7 @@ def test_the_chart_keeps_the_spike_that_a_buckets_last_value_hides(fleet, operat
     "query, code",
     [
         ("start=1&end=2&range=1h", "unsupported_parameter"),
+        ("start=1&end=2&allocation_id=x", "unsupported_parameter"),
         ("start=1&start=1&end=2", "unsupported_parameter"),
         ("start=1&end=2&max_points=5&max_points=5", "unsupported_parameter"),
         *[
@@ -177,6 +213,13 @@ def test_history_is_unavailable_while_no_sampler_runs(fleet, operator, session):
     fleet.sample(0)
     assert ask(operator, session).status_code == 200
     fleet.at(300)
+    assert strict.refusal(ask(operator, session)) == (503, "runtime_history_unavailable")
+
+
+def test_a_read_over_its_budget(clock, operator, session, monkeypatch):
+    sampler.announce()
+    monkeypatch.setattr(views, "HISTORY_SECONDS", 0.05)
+    monkeypatch.setattr(samples, "read", lambda *_: connection.cursor().execute("SELECT pg_sleep(30)"))
     assert strict.refusal(ask(operator, session)) == (503, "runtime_history_unavailable")
 
 

@@ -62,6 +62,18 @@ def test_buckets_hold_extremes_leave_gaps_and_omit_the_one_in_progress(clock, op
     assert HostMinute.objects.count() == 1
 
 
+def test_a_node_is_online_while_its_heartbeat_is_under_45_seconds_old(fleet, operator, node):
+    node.refresh_from_db()
+    beat(node, 0.35, 1000, 700, 50)
+    states = []
+    for seconds in (44, 2):
+        fleet.clock.shift(seconds)
+        body = strict.node_detail(operator.get(f"{NODES}/{node.id}"))
+        states.append((body["online"], body["rollout"]["state"]))
+        assert list(body["host"].values()) == [None, 0.35, 1000, 700, 50, "2027-01-15T08:00:00Z"]
+    assert states == [(True, "ready"), (False, "unknown")]
+
+
 @pytest.mark.parametrize("tail", ["{}?range=2h", "{}?range=", "{}?range=1h&range=1h", "{}?x=1", "nonsense"])
 def test_bad_requests(operator, node, tail):
     assert strict.refusal(operator.get(f"{NODES}/{tail.format(node.id)}")) == (400, "invalid_request")

@@ -8,6 +8,8 @@ from core.audit import SYSTEM
 from core.models import Allocation, Node, Session
 from telemetry import figures, views
 from telemetry.models import RecentSample, SessionFigures
+from telemetry.providers.interface import Reason
+from telemetry.providers.nodes import REPLY_SECONDS
 from tests.conftest import client_with
 from tests.telemetry import strict
 from tests.telemetry.rig import MIB, T0, observation_of, path_of
@@ -59,6 +61,12 @@ def test_lifecycle_comes_from_the_allocation(fleet, operator, session, state, li
     row = observation_of(operator, session)
     assert (row["lifecycle_state"], row["reason"], row["provider_type"]) == (lifecycle, reason, provider)
     assert len(fleet.reads) == bool(provider)
+
+
+def test_a_sample_does_not_change_the_lifecycle(fleet, operator, session):
+    fleet.report(fleet.allocate(session, "suspended"))
+    row = observation_of(operator, session)
+    assert (row["status"], row["lifecycle_state"]) == ("observed", "sleeping")
 
 
 @pytest.mark.parametrize("mode", ["none", "self_hosted"])
@@ -177,8 +185,43 @@ def test_pages_cover_every_project_once_even_at_equal_times(fleet, operator, pro
         seen += [(row["project_id"], row["observation"]["id"]) for row in page["data"]]
         query["after"] = page["last_id"]
     assert seen == [(str(session.project_id), str(session.id)) for session in made]
-    assert len(listed(operator)) == 20
+    newest = sorted(made, key=lambda session: (session.created_at, session.id), reverse=True)[:20]
+    assert [row["id"] for row in listed(operator)] == [str(session.id) for session in newest]
     assert listed(operator, **query) == []
+
+
+def test_every_kind_of_session_is_listed_and_new_compute_moves_no_page(fleet, operator, project, session):
+    fleet.allocate(session, "released")
+    for second, mode in enumerate(["none", "self_hosted"], 1):
+        fleet.at(second)
+        sessions.create_session(project, mode=mode)
+    [first] = listed(operator, order="asc", limit=1)
+    assert (first["environment_id"], first["lifecycle_state"]) == (str(session.environment_id), "stopped")
+    fleet.at(3)
+    fleet.allocate(session)
+    assert [row["mode"] for row in listed(operator, order="asc", after=first["id"])] == [
+        "none",
+        "self_hosted",
+    ]
+
+
+def test_each_row_has_the_time_at_which_it_was_resolved(fleet, operator, project, session, monkeypatch):
+    def slow(computes, **_):
+        fleet.clock.shift(3)
+        return [Reason.TIMEOUT]
+
+    fleet.allocate(session)
+    fleet.at(1)
+    sessions.create_session(project)
+    monkeypatch.setattr("telemetry.providers.nodes.read", slow)
+    assert [row["resolved_at"] - T0 for row in listed(operator)] == [1, 4]
+
+
+def test_a_node_gets_two_seconds_for_one_session_and_five_for_a_page(fleet, operator, session):
+    fleet.allocate(session)
+    observation_of(operator, session)
+    listed(operator)
+    assert [read.budget_seconds + REPLY_SECONDS for read in fleet.reads] == [2, 5]
 
 
 def test_a_page_takes_the_same_few_queries_at_any_size(
@@ -201,7 +244,10 @@ def test_bad_list_queries(operator, query):
 
 def test_what_is_not_found(operator, session):
     other = projects.create_project("other", actor=SYSTEM)
-    paths = [f"{LIST}?after={uuid.uuid4()}", f"{LIST}?after=nonsense"]
+    gone = sessions.create_session(projects.create_project("gone", actor=SYSTEM))
+    paths = [f"{LIST}?after={id}" for id in (uuid.uuid4(), "nonsense", gone.id)]
+    paths.append(path_of(gone, "runtime-observation"))
+    projects.delete_project(gone.project, actor=SYSTEM)
     for route in ("runtime-observation", "runtime-history?start=1&end=2"):
         pairs = [(other.id, session.id), (uuid.uuid4(), session.id), (session.project_id, "x"), ("x", "x")]
         paths += [f"/core/v1/projects/{project}/sessions/{id}/{route}" for project, id in pairs]
@@ -216,7 +262,7 @@ def test_one_observation_takes_no_parameters(operator, session):
 def test_only_the_core_key_is_taken(member, session, node):
     routes = [path_of(session, "runtime-observation"), path_of(session, "runtime-history")]
     for path in [LIST, f"/core/v1/sandbox/nodes/{node.id}", *routes]:
-        for client in (member, client_with("")):
+        for client in (member, client_with(""), client_with("wrong")):
             assert strict.refusal(client.get(path)) == (401, "invalid_admin_key")
 
 
