@@ -71,9 +71,10 @@ async def forward(process: str, scope: Message, receive: Receive, send: Send) ->
         try:
             # A send fails once the client has left, which the other process learns from `pass_on`.
             with suppress(OSError, RuntimeError):
-                while (reply := await asyncio.wait_for(outgoing.get(), SILENCE_SECONDS))[
-                    "type"
-                ] != "relay.end":
+                while True:
+                    reply = await asyncio.wait_for(outgoing.get(), SILENCE_SECONDS)
+                    if reply["type"] == "relay.end":
+                        break
                     await send(reply)
         finally:
             passing.cancel()

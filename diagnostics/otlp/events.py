@@ -17,8 +17,10 @@ MAX_ERROR_TEXT = 2000
 # Neither names the host that it calls, so these stand for it.
 ANTHROPIC = ("anthropic", "api.anthropic.com")
 OPENAI = ("openai", "api.openai.com")
-CODEX_REQUESTS = {"codex.api_request", "codex.websocket_connect"}
-CODEX_STREAMS = {"codex.sse_event", "codex.websocket_event", "codex.websocket_request"}
+CODEX_NETWORK_EVENTS = {
+    *("codex.api_request", "codex.sse_event"),
+    *("codex.websocket_connect", "codex.websocket_event", "codex.websocket_request"),
+}
 
 
 @dataclass(kw_only=True)
@@ -89,7 +91,7 @@ def _codex(name: str, log: LogRecord) -> Piece:
             input_includes_cache=True,
         )
         piece.receipt = _receipt(log, OPENAI[0], usage, at) if usage else None
-    if name in CODEX_REQUESTS | CODEX_STREAMS:
+    if name in CODEX_NETWORK_EVENTS:
         error = values.text(attributes, "error.message", most=MAX_ERROR_TEXT)
         answered = bool(piece.receipt) or failures.is_http_status(attributes.get("http.response.status_code"))
         piece.observation = failures.observation(*OPENAI, error, answered=answered, at=at)
@@ -125,5 +127,4 @@ def _time(log: LogRecord) -> datetime:
 
 def _fingerprint(log: LogRecord) -> str:
     """An id for an event that has none: the same whenever the event is sent again."""
-
     return hashlib.sha256(repr((log.time_ns, sorted(log.attributes.items()))).encode()).hexdigest()[:32]

@@ -42,10 +42,6 @@ def session_report(session: Session, *, operator: bool = True) -> dict[str, Any]
     }
 
 
-def instance_report(instance: Instance) -> dict[str, Any]:
-    return _with_ratio(_report(instance, figures.stored([instance]).get(instance.id)))
-
-
 def stop_line_fields(instance: Instance) -> dict[str, Any]:
     """The report of the run that has just ended, flat, for a log line."""
     report = _with_ratio(_report(instance, None))

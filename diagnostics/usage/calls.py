@@ -37,9 +37,8 @@ def latest_with_status(calls: QuerySet[ToolCall], status: str, limit: int) -> li
     """Two queries, since one with an OR could use no index and would read every call."""
     own = calls.filter(status=status)
     inherited = calls.filter(status="", receipt__status=status, receipt__run=F("run"))
-    return sorted(latest(own, limit) + latest(inherited, limit), key=lambda call: call.at, reverse=True)[
-        :limit
-    ]
+    both = latest(own, limit) + latest(inherited, limit)
+    return sorted(both, key=lambda call: call.at, reverse=True)[:limit]
 
 
 def latest_of_user(project_id: UUID, user_id: str, limit: int) -> list[Call]:

@@ -15,8 +15,8 @@ from diagnostics.models import Status
 from diagnostics.times import EARLIEST, find_zone, iso, parse_time
 from diagnostics.usage import calls, totals
 from diagnostics.usage.shapes import GROUPINGS, SummarySumsSerializer, group_serializers, rows, summary_sums
+from telemetry.node.protocol import MAX_SAFE_INTEGER
 
-MAX_SAFE_INTEGER = 2**53 - 1
 SUMMARY_GROUPINGS = [GROUPINGS[name] for name in ("model", "date", "agent")]
 
 

@@ -1,10 +1,9 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
 from importlib.metadata import version
 
-from telemetry.node import host
+from telemetry.node import host, waiting
 from telemetry.node.context import Context
 from telemetry.node.peer import Refused, TimedOut
 from telemetry.node.protocol import HEARTBEAT_SECONDS, Heartbeat
@@ -23,7 +22,7 @@ async def keep_beating(context: Context) -> None:
     watcher, machine_id = context.watcher, host.machine_id()
     meter = host.HostMeter(context.options.state_dir)
     context.status["version"] = version("sandscope")
-    await _wait(watcher.tried, DOCKER_WAIT_SECONDS)
+    await waiting.until(watcher.tried, at_most=DOCKER_WAIT_SECONDS)
     while True:
         context.beat_now.clear()
         next_at = time.monotonic() + HEARTBEAT_SECONDS
@@ -47,10 +46,4 @@ async def keep_beating(context: Context) -> None:
             logger.warning("Core did not take a heartbeat: %s", error)
             next_at = time.monotonic() + RETRY_SECONDS
         await asyncio.sleep(MIN_GAP_SECONDS)
-        await _wait(context.beat_now, next_at - time.monotonic())
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
+        await waiting.until(context.beat_now, at_most=next_at - time.monotonic())

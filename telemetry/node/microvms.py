@@ -19,6 +19,7 @@ import msgspec
 from core import sightings
 from core.evidence import Evidence
 from core.sightings import Sighting, State
+from telemetry.node import waiting
 from telemetry.node.context import Context
 from telemetry.node.docker.container import own_labels, read_labels
 from telemetry.node.docker.reporter import FULL_REPORT_SECONDS
@@ -110,9 +111,7 @@ class MicroVMs:
             if await self._load() and await self._list():
                 with suppress(LinkError):
                     await self._report()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(LIST_SECONDS):
-                    await self._wake.wait()
+            await waiting.until(self._wake, at_most=LIST_SECONDS)
 
     async def read(self, target: Target, *, sampling: bool) -> Result:
         if not await self._load():

@@ -16,7 +16,9 @@ KEY_REFUSED = 4401
 KEY_IN_USE = 4409
 TRY_AGAIN = 4503
 
-Count = Annotated[int, msgspec.Meta(ge=0, le=2**53 - 1)]
+# The most that JSON carries exactly.
+MAX_SAFE_INTEGER = 2**53 - 1
+Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_SAFE_INTEGER)]
 Short = Annotated[str, msgspec.Meta(max_length=64)]
 
 

@@ -7,11 +7,9 @@ from typing import Annotated, Protocol
 import msgspec
 
 from core.models.compute import Compute
-
-MAX_SAFE_INTEGER = 2**53 - 1
+from telemetry.node.protocol import MAX_SAFE_INTEGER, Count
 
 # No real machine comes near these upper bounds. They keep sums and products finite and storable.
-Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_SAFE_INTEGER)]
 Limit = Annotated[int, msgspec.Meta(ge=1, le=MAX_SAFE_INTEGER)]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Cores = Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)]

@@ -1,4 +1,4 @@
-"""Bodies of `POST /api/runs`."""
+"""Bodies of `POST /api/runs`, and the reads of `/api`."""
 
 
 def usage(input=10, output=5, read=0, write=0, cost=None):
@@ -32,6 +32,10 @@ def summary(client, **query):
 
 def recent(client, **query):
     return client.get("/api/runs/recent-calls", query).json()["calls"]
+
+
+def health(client):
+    return client.get("/api/network/health").json()
 
 
 def tokens(session):

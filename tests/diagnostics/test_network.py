@@ -15,6 +15,7 @@ from diagnostics.models import Monitor
 from diagnostics.network import probes, suspend
 from diagnostics.network.state import SUBCATEGORIES, Observation, State
 from tests.conftest import key_client
+from tests.diagnostics.reports import health
 from tests.support.needs import free_port
 from tests.support.receiver import Receiver
 
@@ -24,10 +25,6 @@ def observe(client, provider, outcome, subcategory=None, host=None):
     answer = client.post("/api/network/observations", seen | {"subcategory": subcategory})
     assert answer.json() == health(client)
     return answer.json()
-
-
-def health(client):
-    return client.get("/api/network/health").json()
 
 
 def gist(snapshot):

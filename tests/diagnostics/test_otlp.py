@@ -10,7 +10,7 @@ from core.audit import SYSTEM
 from diagnostics.models import AwaitedSpan, Run
 from tests.conftest import client_with, key_client
 from tests.diagnostics.otlp import TRACE, claude, codex, event, gen_ai, send, span
-from tests.diagnostics.reports import recent, summary, tokens, usage
+from tests.diagnostics.reports import health, recent, summary, tokens, usage
 from tests.logs.lines import body_of, read
 
 LOG = "/v1/apps/agent/logs"
@@ -20,10 +20,6 @@ COMPLETED = {"event.kind": "response.completed"}
 
 def total(client):
     return summary(client)["total"]
-
-
-def health(client):
-    return client.get("/api/network/health").json()
 
 
 @pytest.mark.parametrize("written", ["cache_creation", "cache_write"])

@@ -37,7 +37,6 @@ class Container(msgspec.Struct, kw_only=True):
     tty: bool = False
     log_driver: str = ""
     log_options: dict[str, str] = {}
-    log_path: str = ""
     auto_remove: bool = False
     created_at_ns: int = 0
     pid: int = 0
@@ -70,15 +69,13 @@ class Container(msgspec.Struct, kw_only=True):
         limits = found["HostConfig"]
         self.name = found["Name"].removeprefix("/")
         self.tty = bool(found["Config"].get("Tty"))
-        self.log_driver = (limits.get("LogConfig") or {}).get("Type", "")
+        log = limits.get("LogConfig") or {}
+        self.log_driver = log.get("Type", "")
         self.log_options = {
-            name: value
-            for name, value in ((limits.get("LogConfig") or {}).get("Config") or {}).items()
-            if name in LOG_OPTIONS
+            name: value for name, value in (log.get("Config") or {}).items() if name in LOG_OPTIONS
         }
         self.auto_remove = bool(limits.get("AutoRemove"))
         self.created_at_ns = nanoseconds(found.get("Created")) or 0
-        self.log_path = found.get("LogPath") or ""
         self.cgroup_parent = limits.get("CgroupParent") or ""
         self.cpu_limit = cpu_limit(limits)
         self.memory_limit_bytes = max(limits.get("Memory") or 0, 0) or None

@@ -4,9 +4,9 @@ import asyncio
 import logging
 import re
 import time
-from contextlib import suppress
 
 from core.sightings import ENDED, Verdict
+from telemetry.node import waiting
 from telemetry.node.docker.container import Container
 from telemetry.node.docker.watcher import Watcher
 from telemetry.node.link import Link
@@ -87,9 +87,8 @@ class Reporter:
                 logger.warning("Core did not take a report of containers: %s", error)
                 await asyncio.sleep(RETRY_SECONDS)
                 self._report_all()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min([self._full_at, *self._due.values()]) - time.monotonic()):
-                    await self._wake.wait()
+            next_at = min([self._full_at, *self._due.values()])
+            await waiting.until(self._wake, at_most=next_at - time.monotonic())
 
     async def _send_due(self) -> None:
         containers, now = self._watcher.containers, time.monotonic()
