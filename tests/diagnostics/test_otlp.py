@@ -70,11 +70,13 @@ def test_a_trace_counts_once_when_its_spans_arrive_at_once(member):
         finally:
             connection.close()
 
-    trace = [span(1, 0, gen_ai("chat", 100)), span(2, 1, {}), span(3, 2, {}), span(4, 3, gen_ai("chat", 1))]
+    ends = [span(1, 0, gen_ai("chat", 100)), span(5, 4, gen_ai("chat", 1))]
+    rest = [span(2, 1, {}), span(3, 2, {}), span(4, 3, {}), span(6, 0, gen_ai("chat", 1))]
     with ThreadPoolExecutor(4) as pool:
-        for number, order in enumerate(permutations(trace), 1):
-            list(pool.map(deliver, [record | {"traceId": f"{number:032x}"} for record in order]))
-    assert total(member)["inputTokens"] == 24
+        for number, order in enumerate(permutations(rest), 1):
+            for records in (ends, order):
+                list(pool.map(deliver, [record | {"traceId": f"{number:032x}"} for record in records]))
+    assert total(member)["inputTokens"] == 2 * 24
 
 
 def test_an_agents_own_total_counts_when_no_call_beneath_it_does(member):
