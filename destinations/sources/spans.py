@@ -48,7 +48,8 @@ def take(feed: Feed) -> Batch | None:
         "sequence", "record", "app__name"
     ):
         span = store.decode(record)
-        span.resource = {"service.name": app, "sandscope.project": project.name} | span.resource
+        # As on its lines, whatever its sender wrote.
+        span.resource = span.resource | {"service.name": app, "sandscope.project": project.name}
         spans.append(span)
         numbers.append(number)
 

@@ -47,6 +47,16 @@ def test_a_span_leaves_as_it_came(create, member, collector, protocol):
         assert bytes.fromhex(TRACE) in collector.calls[-1].body
 
 
+def test_a_spans_resource_names_its_app_and_project_as_its_lines_do(create, member, collector):
+    create(signals=["logs", "traces"])
+    claimed = {"service.name": "My Shop", "sandscope.project": "rival"}
+    messages.send(member, "traces", messages.document("traces", [messages.span()], claimed))
+    messages.send(member, "logs", messages.document("logs", [messages.record("hi")], claimed))
+    export()
+    resources = [resource for signal in ("logs", "traces") for resource, _ in collector.records(signal)]
+    assert resources == [{"service.name": "My-Shop", "sandscope.project": "acme"}] * 2
+
+
 def test_spans_dropped_by_a_node_or_left_waiting_are_counted(create, member, project, app, collector, clock):
     store.store_spans(project, [span(app, 1)], dropped=7)
     create(signals=["traces", "logs"], apps=["api"])
