@@ -13,6 +13,7 @@ from typing import Any
 from httpunk import HTTPunkError, Version
 from httpunk.asyncio import AutoServerProtocol, ServerConnections
 
+from core.stack.roles import Address
 from telemetry.node.gateway.exchange import PATIENCE_SECONDS, Exchange, Refusal
 from telemetry.node.gateway.pool import Pool
 
@@ -148,8 +149,7 @@ async def _cancel_on_reset(request: Any, task: asyncio.Task[Any]) -> None:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
+    listener = Address(host, port).listen(BACKLOG)
     # Accepted connections inherit it, so a silent stream to a vanished caller ends at last.
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     return listener
