@@ -1,28 +1,27 @@
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 from uuid import UUID
 
-from glac import config
 from glac.agents import Diagnostics
 from glac.apps import App
+from glac.base import BaseClient
 from glac.errors import GlacError
 from glac.exports import Destinations
 from glac.logs import Log
 from glac.reports import Reports
 from glac.shapes import AppInfo, LogQuery
 from glac.streams import LogStream
-from glac.transport import READ_SECONDS, Transport, segment
+from glac.transport import READ_SECONDS, segment
 
 
-class Client:
+class Client(BaseClient):
     """One project, by its key. Threads may share it."""
 
     def __init__(
         self, url: str | None = None, key: str | None = None, *, timeout: float = READ_SECONDS
     ) -> None:
-        self.url = config.find_url(url)
-        self._transport = Transport(self.url, key or config.find_key("project", self.url), timeout=timeout)
+        super().__init__("project", url, key, timeout)
         self.destinations = Destinations(self._transport)
         self.diagnostics = Diagnostics(self._transport)
         self.reports = Reports(self._transport, "/v1", "/v1/sandboxes")
@@ -65,12 +64,3 @@ class Client:
     def account(self) -> dict[str, Any]:
         """The plan, and its limits."""
         return self._transport.call("GET", "/v1/account")
-
-    def close(self) -> None:
-        self._transport.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

@@ -1,16 +1,16 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 from uuid import UUID
 
-from glac import config
 from glac.admin import history, nodes, observations
 from glac.admin.checking import BAD_ANSWER, BAD_OBSERVATION, exact, rejecting, require
 from glac.admin.checking import UUID as UUID_PATTERN
+from glac.base import BaseClient
 from glac.errors import GlacError, invalid
 from glac.reports import Reports
-from glac.transport import READ_SECONDS, Transport, segment
+from glac.transport import READ_SECONDS, segment
 
 Ref = str | UUID
 Record = dict[str, Any]
@@ -18,14 +18,13 @@ PROJECTS = "/core/v1/projects"
 NODES = "/core/v1/sandbox/nodes"
 
 
-class AdminClient:
+class AdminClient(BaseClient):
     """The whole install, by its Core key. The runtime reads check their query, and then their answer."""
 
     def __init__(
         self, url: str | None = None, key: str | None = None, *, timeout: float = READ_SECONDS
     ) -> None:
-        self.url = config.find_url(url)
-        self._transport = Transport(self.url, key or config.find_key("core", self.url), timeout=timeout)
+        super().__init__("core", url, key, timeout)
 
     def list_runtime_observations(
         self, *, after: Ref | None = None, limit: int = 20, order: Literal["asc", "desc"] = "desc"
@@ -214,15 +213,6 @@ class AdminClient:
 
     def delete_instance(self, project_id: Ref, app: str, instance_id: Ref) -> None:
         self._transport.call("DELETE", f"{_app(project_id, app)}/instances/{_id(instance_id, 'instance_id')}")
-
-    def close(self) -> None:
-        self._transport.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _create(self, path: str, **fields: Any) -> Record:
         return self._transport.call("POST", path, body={k: v for k, v in fields.items() if v is not None})
