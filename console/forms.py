@@ -1,6 +1,7 @@
 """The one way in which the Console shows a form and acts on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django import forms
@@ -10,7 +11,7 @@ from django.shortcuts import redirect, render
 from rest_framework.exceptions import ValidationError
 
 from core.api.errors import as_api_error
-from core.errors import Conflict, Invalid
+from core.errors import Conflict, Invalid, Unprocessable
 
 
 def form_page(
@@ -22,12 +23,23 @@ def form_page(
 ) -> HttpResponse:
     """`save` takes the cleaned data. What it refuses is shown on the form, with what was typed."""
     if form.is_valid():
-        try:
+        with showing_refusals(form):
             return save(form.cleaned_data)
-        except (Conflict, Invalid, ValidationError) as refusal:
-            error = as_api_error(refusal)
-            form.add_error(error.param if error.param in form.fields else None, error.message)
     return render(request, template, {"form": form, **context}, status=400 if form.is_bound else 200)
+
+
+@contextmanager
+def showing_refusals(form: forms.BaseForm) -> Iterator[None]:
+    """Puts a refusal beside the field that it names. A receiver that fails is no one field's fault."""
+    try:
+        yield
+    except (Conflict, Invalid, Unprocessable, ValidationError) as refusal:
+        error = as_api_error(refusal)
+        field = (error.param or "").partition(".")[0]
+        if field in form.fields and not isinstance(error, Unprocessable):
+            form.add_error(field, error.message.removeprefix(f"{error.param}: "))
+        else:
+            form.add_error(None, error.message)
 
 
 def posted(request: HttpRequest) -> Any:

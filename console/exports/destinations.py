@@ -2,10 +2,11 @@ from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.views.decorators.http import require_POST
 
 from console.exports.forms import DestinationForm, ReplayForm
+from console.forms import done, posted, showing_refusals
 from console.pages import actor_of, back, chosen_project, operator_page, page_of
 from core.api.views import validated
 from core.errors import Invalid
@@ -67,18 +68,18 @@ def detail(request: HttpRequest, id: str) -> HttpResponse:
 def edit(request: HttpRequest, id: str | None = None) -> HttpResponse:
     destination = by_id(_all(), id) if id else None
     initial = {"project": chosen_project(request) or default_project()}
-    form = DestinationForm(request.POST or None, destination=destination, initial=initial)
+    form = DestinationForm(posted(request), destination=destination, initial=initial)
     if form.is_valid():
-        with form.showing_refusals():
+        with showing_refusals(form):
             given, actor = validated(DestinationInput, form.given()), actor_of(request)
             if destination:
                 saved = lifecycle.update_destination(destination, given, actor=actor)
                 lost = destination.header_names and not saved.header_names
-                messages.success(request, "Saved. Its headers were removed." if lost else "Saved.")
+                message = "Saved. Its headers were removed." if lost else "Saved."
             else:
                 saved = lifecycle.create_destination(form.cleaned_data["project"], given, actor=actor)
-                messages.success(request, "It took a test record of each signal. Export starts from now.")
-            return redirect("destination", saved.id)
+                message = "It took a test record of each signal. Export starts from now."
+            return done(request, message, "destination", saved.id)
     if form.is_bound:
         form.ask_for_headers_again()
     context = {"form": form, "destination": destination}
@@ -101,8 +102,7 @@ def replay(request: HttpRequest, id: str) -> HttpResponse:
         raise Invalid(f"Check the time range. {next(iter(form.errors.values()))[0]}")
     times = {name: moment and moment.isoformat() for name, moment in form.cleaned_data.items()}
     replays.start_replay(destination, **times, actor=actor_of(request))
-    messages.success(request, "The replay has started.")
-    return redirect("destination", destination.id)
+    return done(request, "The replay has started.", "destination", destination.id)
 
 
 @operator_page
@@ -117,5 +117,4 @@ def cancel_replay(request: HttpRequest, id: str, replay_id: str) -> HttpResponse
 def remove(request: HttpRequest, id: str) -> HttpResponse:
     destination = by_id(_all(), id)
     lifecycle.remove_destination(destination, actor=actor_of(request))
-    messages.success(request, f"Deleted {destination.name}.")
-    return redirect("destinations")
+    return done(request, f"Deleted {destination.name}.", "destinations")

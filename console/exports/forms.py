@@ -1,15 +1,10 @@
 """Forms that gather what the API takes. Its serializers do the checking."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from django import forms
-from rest_framework.exceptions import ValidationError
 
-from core.api.errors import as_api_error
-from core.errors import ApiError
 from core.models import Project
 from destinations.models import KINDS, SIGNALS, Destination, Webhook
 
@@ -37,18 +32,6 @@ class ExportForm(forms.Form):
         super().__init__(*arguments, **options)
         if editing:
             del self.fields["project"]
-
-    @contextmanager
-    def showing_refusals(self) -> Iterator[None]:
-        try:
-            yield
-        except (ApiError, ValidationError) as exception:
-            error = as_api_error(exception)
-            field = (error.param or "").partition(".")[0]
-            if field in self.fields and error.status != 422:
-                self.add_error(field, error.message.removeprefix(f"{error.param}: "))
-            else:
-                self.add_error(None, error.message)
 
 
 class DestinationForm(ExportForm):

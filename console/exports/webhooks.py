@@ -1,10 +1,13 @@
+from typing import Any
+
 from django.contrib import messages
 from django.db.models import Count, OuterRef, Q, Subquery
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.views.decorators.http import require_POST
 
 from console.exports.forms import WebhookForm
+from console.forms import done, form_page, posted, showing_refusals
 from console.pages import actor_of, back, chosen_project, operator_page, page_of
 from core.api.views import validated
 from core.lookups import by_id
@@ -22,9 +25,9 @@ def _find(id: str) -> Webhook:
 def listing(request: HttpRequest) -> HttpResponse:
     project, created = chosen_project(request), None
     blank = {"project": project or default_project()}
-    form = WebhookForm(request.POST or None, initial=blank)
+    form = WebhookForm(posted(request), initial=blank)
     if form.is_valid():
-        with form.showing_refusals():
+        with showing_refusals(form):
             given = validated(WebhookInput, form.given())
             # The secret goes in this one page, since a message would pass through a cookie.
             created = webhooks.create_webhook(form.cleaned_data["project"], given, actor=actor_of(request))
@@ -43,15 +46,16 @@ def listing(request: HttpRequest) -> HttpResponse:
 @operator_page
 def detail(request: HttpRequest, id: str) -> HttpResponse:
     webhook = _find(id)
-    form = WebhookForm(request.POST or None, webhook=webhook)
-    if form.is_valid():
-        with form.showing_refusals():
-            changes = validated(WebhookInput, form.given(), partial=True)
-            webhooks.update_webhook(_find(id), changes, actor=actor_of(request))
-            messages.success(request, "Saved.")
-            return redirect("webhook", webhook.id)
+    form = WebhookForm(posted(request), webhook=webhook)
+
+    def save(data: dict[str, Any]) -> HttpResponse:
+        changes = validated(WebhookInput, form.given(), partial=True)
+        # A fresh copy, so that the page does not show a change that is refused.
+        webhooks.update_webhook(_find(id), changes, actor=actor_of(request))
+        return done(request, "Saved.", "webhook", webhook.id)
+
     page = page_of(request, webhook.deliveries.select_related("event").order_by("-created_at"))
-    return render(request, "console/exports/webhook.html", {"webhook": webhook, "form": form, "page": page})
+    return form_page(request, form, save, "console/exports/webhook.html", webhook=webhook, page=page)
 
 
 @operator_page
@@ -66,5 +70,4 @@ def test(request: HttpRequest, id: str) -> HttpResponse:
 @require_POST
 def remove(request: HttpRequest, id: str) -> HttpResponse:
     webhooks.remove_webhook(_find(id), actor=actor_of(request))
-    messages.success(request, "Deleted the webhook.")
-    return redirect("webhooks")
+    return done(request, "Deleted the webhook.", "webhooks")

@@ -62,6 +62,8 @@ def test_a_webhooks_secret_is_shown_once(console, project, collector):
     assert b"whsec_" in console.post("/destinations/webhooks", form).content
     path = f"/destinations/webhooks/{Webhook.objects.get().id}"
     console.post(path, {"name": "on-call", "events": "*", "format": "slack"})
+    refused = console.post(path, {"name": "refused", "events": "Not An Event"})
+    assert refused.context["form"].errors == {"events": ["Give event types, such as alert.* or *."]}
     console.post(f"{path}/test")
     assert collector.calls[0].path == "/private-part" and b'"text"' in collector.calls[0].body
     for page in map(console.get, ("/destinations/webhooks", path)):
