@@ -62,6 +62,42 @@ def test_a_write_is_repeated_under_one_key():
     assert len({call.headers["Idempotency-Key"] for call in server.calls}) == 1
 
 
+def test_what_is_registered_can_be_read_listed_and_deleted(stack, admin):
+    project = admin.create_project(f"p{uuid.uuid4().hex}")["id"]
+    root, node = f"/core/v1/projects/{project}", admin.create_node("spare")["id"]
+    key = admin.create_key(project, "ci", ["read"])["id"]
+    session = admin.attach(project, "custom", uuid.uuid4().hex)
+    id, allocation = session["id"], session["allocation"]["id"]
+    admin.create_app(project, "api")
+    instance = admin.create_instance(project, "api", "127.0.0.1:9")["id"]
+    assert (admin.retrieve_project(project)["id"], admin.retrieve_session(project, id)["id"]) == (project, id)
+    assert [each["id"] for each in admin.list_allocations(project, id)] == [allocation]
+    deletions = {
+        f"{root}/keys/{key}": lambda: admin.delete_key(project, key),
+        f"{root}/sessions/{id}/allocations/{allocation}": lambda: admin.delete_allocation(
+            project, id, allocation
+        ),
+        f"{root}/sessions/{id}": lambda: admin.delete_session(project, id),
+        f"{root}/apps/api/instances/{instance}": lambda: admin.delete_instance(project, "api", instance),
+        f"/core/v1/sandbox/nodes/{node}": lambda: admin.delete_node(node),
+        root: lambda: admin.delete_project(project),
+    }
+    for path, delete in deletions.items():
+        before = stack.core.get(path).status_code
+        delete()
+        assert (path, before, stack.core.get(path).status_code) == (path, 200, 404)
+
+
+def test_an_allocation_takes_each_state(admin):
+    project = admin.create_project(f"p{uuid.uuid4().hex}")["id"]
+    session = admin.attach(project, "custom", uuid.uuid4().hex)
+    ids = project, session["id"], session["allocation"]["id"]
+    states = ["creating", "running", "quiescing", "suspending", "suspended", "resuming", "waking"]
+    states += ["cleanup_pending", "released"]
+    assert [admin.update_allocation(*ids, state=state)["state"] for state in states] == states
+    admin.delete_project(project)
+
+
 def test_registration(admin):
     project = admin.create_project(f"p{uuid.uuid4().hex}")["id"]
     key = admin.create_key(project, "ci", ["read"])

@@ -150,6 +150,17 @@ def test_an_error_that_echoes_a_header_is_withheld(create, member, app, collecto
     assert "c2vjcm" not in (str([response.content for response in shown]) + caplog.text).lower()
 
 
+def test_a_fault_of_ours_is_a_server_error_that_quotes_nothing(create, member, monkeypatch):
+    def fail(destination):
+        raise RuntimeError(SECRET)
+
+    create()
+    monkeypatch.setattr("destinations.status.describe", fail)
+    response = member.get("/v1/destinations/sink")
+    assert (response.status_code, response.json()["error"]["type"]) == (500, "server_error")
+    assert SECRET not in response.text
+
+
 def test_the_key_can_be_rotated(create, member, collector, settings):
     create()
     old, new = settings.ENCRYPTION_KEYS[0], Fernet.generate_key().decode()

@@ -98,6 +98,34 @@ def test_a_line_with_an_old_time_is_fresh_by_its_receipt(create, app, collector)
     assert collector.messages == ["now", "old"]
 
 
+def test_lines_that_are_not_kept_are_sent_and_no_read_is_audited(create, member, app, collector):
+    create(kinds=["output"])
+    member.patch("/v1/apps/api", {"logs": {"keep": False}})
+    write(app, "brief")
+    export()
+    assert collector.messages == ["brief"]
+    assert member.get("/v1/audit?action=log.read").json()["data"] == []
+
+
+def test_today_starts_again_at_midnight_utc(create, member, app, clock):
+    create()
+    write(app, "one")
+    export()
+    clock.shift(timedelta(hours=11, minutes=59))
+    assert status(member)["today"]["sent"]["logs"] == 1
+    clock.shift(60)
+    assert status(member)["today"]["sent"]["logs"] == 0
+
+
+def test_a_lines_attributes_cannot_pass_for_its_own_fields(create, app, collector):
+    create()
+    write(app, {"message": "printed", "attributes": {"sandscope.kind": "request"}})
+    export()
+    [(_, record)] = collector.records("logs")
+    kinds = [pair.value.string_value for pair in record.attributes if pair.key == "sandscope.kind"]
+    assert kinds == ["output"]
+
+
 def test_deleted_lines_are_not_sent(create, member, app, collector, clock):
     create()
     write(app, "private")

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from core import applications, billing
 from core.audit import SYSTEM
-from core.models import Account
+from core.models import Account, Plan
 from destinations import backlog, delivery, transport
 from destinations.models import Feed
 from logs import retention
@@ -116,6 +116,17 @@ def test_egress_is_metered_and_stops(create, member, project, app, collector, cl
     clock.shift(20)
     export()
     assert (status(member)["state"], len(collector.messages)) == ("ok", 2)
+
+
+def test_egress_past_the_allowance_is_charged(create, member, project, app, collector):
+    Plan.objects.filter(name="paid").update(egress_included_gb=0, egress_usd_per_gb=1000)
+    Account.objects.filter(id=project.account_id).update(plan="paid", balance_usd=1)
+    create()
+    write(app, "paid for")
+    export()
+    [charge] = member.get("/v1/account/statement").json()["charges"]
+    sent = sum(len(call.raw) for call in collector.calls)
+    assert (charge["item"], Decimal(charge["charged_usd"])) == ("egress", Decimal(sent) / 10**6)
 
 
 def test_node_buffer(create, member, app, collector):

@@ -69,6 +69,12 @@ def test_a_response_arrives_as_sent(origin, client, status):
     assert len(origin.seen) == 2
 
 
+def test_trace_headers_arrive_as_sent(origin, client):
+    sent = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01", "tracestate": "vendor=a, other=b"}
+    client.get("/", headers=sent)
+    assert {name: origin.seen[0].headers[name] for name in sent} == sent
+
+
 def test_head_keeps_the_length(client):
     response = client.head("/bytes/5000")
     assert (response.headers["Content-Length"], response.content) == ("5000", b"")

@@ -17,6 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from playwright.sync_api import expect
 
+from tests.destinations.conftest import Collector
 from tests.gateway.origin import Origin
 from tests.gateway.relay import Relay
 from tests.support.engine import IMAGE
@@ -103,6 +104,24 @@ def test_a_registered_instance_is_served_logged_and_counted(site, origin):
     ]
     counts = [sum(point["requests"][name] for point in site.points()) for name in ("2xx", "4xx", "5xx")]
     assert (counts, site.points()[-1]["instances_running"]) == ([1, 0, 1], 1)
+
+
+def test_a_requests_spans_and_line_reach_a_destination_with_the_same_ids(site, origin):
+    site.register(origin.address)
+    site.configure(traces={"sample_rate": 1})
+    with Collector() as collector:
+        sink = {"name": "sink", "endpoint": collector.url, "signals": ["logs", "traces"]}
+        site.member.post("/v1/destinations", json=sink).raise_for_status()
+        line = site.line_of(site.traced())
+
+        def exported(signal):
+            return [it for _, it in collector.records(signal) if it.trace_id.hex() == line["trace_id"]]
+
+        eventually(lambda: len(exported("traces")) == 2 and exported("logs"))
+        site.member.delete("/v1/destinations/sink")
+    edge, machine = sorted(exported("traces"), key=lambda span: span.parent_span_id)
+    assert machine.parent_span_id == edge.span_id
+    assert exported("logs")[0].span_id.hex() == machine.span_id.hex() == line["span_id"]
 
 
 def test_requests_are_in_flight_before_they_have_lines(site, origin):

@@ -1,7 +1,9 @@
 """Each rule of how the gateway takes part in a trace."""
 
 import re
+import time
 
+import httpx
 import msgspec
 import pytest
 from httpunk import HeaderMap
@@ -75,6 +77,46 @@ def test_an_unsampled_request_has_a_trace_but_no_span(rig, origin, trusted, rate
 def test_only_a_5xx_is_an_error(rig, origin, status, failed):
     rig.both(origin.address, sample_rate=1.0).get(f"/status/{status}")
     assert [span.status == 2 for span in rig.spans().values()] == [failed, failed]
+
+
+def test_a_request_with_no_response_is_an_error(rig, origin):
+    with pytest.raises(httpx.ReadTimeout):
+        rig.both(origin.address, sample_rate=1.0).get("/wait", timeout=httpx.Timeout(60, read=0.5))
+    for span in rig.spans().values():
+        assert (span.status, "http.response.status_code" in span.attributes) == (2, False)
+
+
+def test_a_span_lasts_until_the_responses_last_byte(rig, origin):
+    with rig.both(origin.address, sample_rate=1.0).stream("GET", "/events") as response:
+        between = time.time_ns()
+        origin.release()
+        size = len(response.read())
+    for span in rig.spans().values():
+        assert span.start_ns < between < span.end_ns
+        assert span.attributes["http.response.size"] == size
+
+
+def test_a_machine_follows_the_edge_when_their_settings_differ(rig, origin):
+    untraced = rig.machine(origin.address)
+    rig.settings["sample_rate"] = 1.0
+    eager = rig.machine(origin.address)
+    rig.edge(untraced.hop).client.get("/")
+    assert set(rig.spans()) == {"sbx.edge", "sbx.request"}
+    rig.settings["sample_rate"] = 0.0
+    rig.edge(eager.hop).client.get("/", headers=CALLER)
+    assert origin.seen[1].headers["traceparent"] == CALLER["traceparent"]
+
+
+def test_an_edge_hands_its_span_to_the_machine_that_answered(rig, origin):
+    rig.settings["sample_rate"] = 1.0
+    full, answering = rig.machine(origin.address), rig.machine(origin.address)
+    full.max_in_flight = 0
+    rig.edge(full.hop, answering.hop).client.get("/")
+    rig.spans()
+    assert (len(answering.spans.by_project.queues[rig.project_id].items), full.spans.by_project.queues) == (
+        2,
+        {},
+    )
 
 
 def test_a_method_that_http_lacks(rig, origin):

@@ -173,6 +173,13 @@ def test_with_core_down_the_command_still_runs(tmp_path):
     assert b" django" not in done.stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere, XDG_DATA_HOME is not the platform's rule.")
+def test_the_data_directory_is_the_platforms_by_default(tmp_path):
+    env = {"SANDSCOPE_DATA_DIR": "", "GLAC_API_KEY": "", "XDG_DATA_HOME": str(tmp_path)}
+    done = subprocess.run([SANDSCOPE, "run", "true"], env=os.environ | env, capture_output=True, text=True)
+    assert f"can be read in {tmp_path / 'sandscope'}." in done.stderr
+
+
 def test_an_outage_costs_only_what_overflows(monkeypatch):
     monkeypatch.setattr(upload, "MAX_WAITING_BYTES", 1000)
     with Receiver() as core:

@@ -11,7 +11,7 @@ from django.utils import timezone
 from core import nodes, sessions
 from core.audit import SYSTEM
 from core.errors import Unavailable
-from core.models import Instance
+from core.models import Instance, Plan
 from logs import catalog, ingest
 from telemetry.link import shipping
 from telemetry.node.shipping import position
@@ -158,3 +158,31 @@ def test_the_local_node_answers_for_an_app_whose_lines_are_posted(member, app, r
     assert state() == ["setting"]
     member.patch("/v1/apps/api", {"logs": {"keep": True}})
     assert state() == [None]
+
+
+@pytest.fixture
+def far(app):
+    """A second machine with an instance of the app."""
+    node, _ = nodes.create_node("far", actor=SYSTEM)
+    Instance.objects.create(app=app, node=node, provider_type="docker", native_id="c1", name="api-2")
+    return node
+
+
+def test_the_lines_of_two_machines_are_one_log_in_time_order(member, remote, instance, far):
+    ship(remote, entry(1), entry(3))
+    ship(far, entry(2), entry(4))
+    found = [(line["message"][-1], line["instance"]) for line in read(member)]
+    assert found == [("1", "api-1"), ("2", "api-2"), ("3", "api-1"), ("4", "api-2")]
+
+
+def test_logs_state_has_each_machines_own_last_report(member, remote, instance, far):
+    def state():
+        entries = member.get("/v1/apps/api").json()["logs_state"]
+        return {entry["node_id"]: (entry["for_good"], entry["reason"]) for entry in entries}
+
+    shipping.settings(far, 0)
+    Plan.objects.update(log_included_gb_months=0)
+    shipping.settings(remote, 0)
+    assert state() == {str(far.id): (True, None), str(remote.id): (False, "over_plan")}
+    nodes.remove_node(far, actor=SYSTEM)
+    assert list(state()) == [str(remote.id)]
