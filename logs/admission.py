@@ -148,7 +148,7 @@ class Admission:
             for row in np.flatnonzero(over).tolist():
                 text = column[row].as_buffer()[: int(limit[row])].to_pybytes().decode(errors="ignore")
                 is_json = name in ("attributes", "details")
-                shorter[row] = msgspec.json.encode({f"cut_{name}": text}).decode() if is_json else text
+                shorter[row] = _cut_object(name, text, column[row].as_py()) if is_json else text
                 marked[row] = True
             self.parsed.lines = schema.with_values(self.parsed.lines, name, shorter)
             if name == "message":
@@ -169,3 +169,10 @@ class Admission:
                 reason = str(gap.get("reason"))
                 named = "reason" in gap and reason.isascii() and reason.isidentifier()
                 self.dropped[source, reason[:32] if named else "lost"][0] += lines
+
+
+def _cut_object(name: str, start: str, whole: str) -> str:
+    """It still names its session, or a session's token could write a line that seems to be the app's own."""
+    session = msgspec.json.decode(whole).get(schema.SESSION)
+    named = {schema.SESSION: session} if isinstance(session, str) and len(session) <= MAX_NAME_BYTES else {}
+    return msgspec.json.encode({f"cut_{name}": start} | named).decode()

@@ -37,6 +37,8 @@ LINE = pa.schema(
 STORED = LINE.append(pa.field("seq", pa.int64())).append(pa.field("received", TIME))
 # The other strings are names and ids, which are short.
 FREE_TEXT = ("message", "path", "attributes", "details")
+# The attribute that ties a line to a session.
+SESSION = "sandscope.session"
 # What `contains` looks in.
 TEXT_COLUMNS = ("message", "path", "event")
 _FALSE = pa.scalar(False)

@@ -12,13 +12,13 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord as Record
 
 from logs import schema, times
+from logs.schema import SESSION
 from telemetry.otlp.columns import Field, Integers, Messages, joined, scatter
 from telemetry.otlp.values import SPAN_ID_BYTES, TRACE_ID_BYTES, plain
 from telemetry.traces.records import Attributes
 
 # Resource attributes that become a line's own fields.
 SERVICE, INSTANCE, VERSION = "service.name", "service.instance.id", "service.version"
-SESSION = "sandscope.session"
 STREAM = "log.iostream"
 EVENT = "event.name"
 
