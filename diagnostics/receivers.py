@@ -13,6 +13,7 @@ from diagnostics.models import Run
 from diagnostics.network import monitor
 from diagnostics.otlp import content, intake, nesting
 from diagnostics.usage import runs
+from telemetry.traces.records import SpanRecord
 from telemetry.traces.signals import Batch, records_received, watch_agents
 from telemetry.traces.store import spans_stored
 
@@ -28,8 +29,8 @@ def read_telemetry(key: Key, batches: list[Batch], **_: Any) -> None:
 
 
 @receiver(spans_stored)
-def resume_nesting(project: Project, **_: Any) -> None:
-    nesting.resume(project.id)
+def resume_nesting(project: Project, spans: list[SpanRecord], **_: Any) -> None:
+    nesting.resume(project.id, spans)
 
 
 @receiver(outbound.call_finished)

@@ -7,7 +7,7 @@ from uuid import UUID
 from django.db import DEFAULT_DB_ALIAS
 
 from core import lookups, sql
-from core.errors import Invalid
+from core.errors import Invalid, NotFound
 from core.models import App, Project, Session
 from logs.models import Log
 
@@ -62,3 +62,10 @@ def command_log(session: Session, command: str = MAIN_COMMAND) -> Log:
     log, _ = Log.objects.get_or_create(session=session, command=command)
     log.session = session
     return log
+
+
+def command_log_to_read(session: Session, command: str) -> Log:
+    """A read makes no log but the main command's, which exists from the session's start."""
+    if command != MAIN_COMMAND and ("\0" in command or not session.logs.filter(command=command).exists()):
+        raise NotFound("No output has been posted for this command.")
+    return command_log(session, command)

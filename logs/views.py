@@ -8,20 +8,11 @@ from rest_framework.response import Response
 from core import lookups
 from core.api.views import CoreView, ProjectView
 from core.audit import Actor
-from core.errors import Forbidden, Invalid, NotFound
+from core.errors import Forbidden, Invalid
 from core.models import Session
 from logs import bodies, catalog, deletion, ingest, openapi, policy, responses, times, usage
 from logs.filters import parse_time
 from logs.models import Log
-
-
-def _output(session: Session, command: str) -> Log:
-    """A read makes no log but the main command's, which exists from the session's start."""
-    if command != catalog.MAIN_COMMAND and (
-        "\0" in command or not session.logs.filter(command=command).exists()
-    ):
-        raise NotFound("No output has been posted for this command.")
-    return catalog.command_log(session, command)
 
 
 def _write(request: Request, rules: policy.Policy) -> Response:
@@ -82,7 +73,9 @@ class OutputView(ProjectView):
 
     @openapi.reads("Read or follow a command's output")
     def get(self, request: Request, id: str, command: str) -> HttpResponseBase:
-        return responses.log_response(request, _output(self.session(id), command), key=self.key)
+        return responses.log_response(
+            request, catalog.command_log_to_read(self.session(id), command), key=self.key
+        )
 
     @openapi.writes("Write a command's output")
     def post(self, request: Request, id: str, command: str) -> Response:
@@ -90,7 +83,7 @@ class OutputView(ProjectView):
 
     @openapi.deletes("Delete a command's output before a time")
     def delete(self, request: Request, id: str, command: str) -> Response:
-        return _delete(request, _output(self.session(id), command), self.actor)
+        return _delete(request, catalog.command_log_to_read(self.session(id), command), self.actor)
 
 
 class OperatorAppLogView(CoreView):
@@ -104,4 +97,6 @@ class OperatorOutputView(CoreView):
     @openapi.reads("Read or follow a command's output, with an entry in the project's audit log")
     def get(self, request: Request, project_id: str, session_id: str, command: str) -> HttpResponseBase:
         session = lookups.get_session(lookups.get_project(project_id), session_id)
-        return responses.log_response(request, _output(session, command), operator=self.actor)
+        return responses.log_response(
+            request, catalog.command_log_to_read(session, command), operator=self.actor
+        )

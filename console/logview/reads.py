@@ -9,7 +9,6 @@ from django.shortcuts import render
 from console.charts import Chart, Series
 from console.logview.streams import until_sign_out
 from console.pages import actor_of, find_app, find_session, operator_page, text_of
-from core.errors import NotFound
 from core.lookups import get_app, get_project
 from core.models import Session
 from logs import catalog, responses
@@ -21,10 +20,7 @@ BARS = 120
 
 
 def command_log(request: HttpRequest, session: Session) -> Log:
-    command = text_of(request, "command") or catalog.MAIN_COMMAND
-    if command != catalog.MAIN_COMMAND and not session.logs.filter(command=command).exists():
-        raise NotFound("This session has no such command.")
-    return catalog.command_log(session, command)
+    return catalog.command_log_to_read(session, text_of(request, "command") or catalog.MAIN_COMMAND)
 
 
 def _lines(request: HttpRequest, log: Log) -> HttpResponseBase:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import partial
 from uuid import UUID
 
-from django.db import connection, transaction
+from django.db import transaction
 
 from diagnostics.models import AwaitedSpan
 from diagnostics.usage import rollups, runs
@@ -22,31 +22,12 @@ MAX_DEPTH = 100
 
 SpanKey = tuple[str, str]
 
-# The spans just stored are the project's last, and share one time of receipt.
-_RESUMABLE = """
-    WITH stored AS NOT MATERIALIZED (SELECT * FROM traces_span WHERE project_id = %(project)s),
-    traces AS MATERIALIZED (
-        SELECT DISTINCT trace_id FROM stored WHERE sequence > coalesce((
-            SELECT max(sequence) FROM stored
-            WHERE received_at <> (SELECT received_at FROM stored ORDER BY sequence DESC LIMIT 1)
-        ), 0)
-    )
-    SELECT DISTINCT awaited.trace_id FROM diagnostics_awaitedspan awaited
-    JOIN stored ON stored.trace_id = decode(awaited.trace_id, 'hex')
-        AND stored.span_id = decode(awaited.span_id, 'hex')
-    WHERE awaited.project_id = %(project)s
-        AND awaited.trace_id = ANY(ARRAY(SELECT encode(trace_id, 'hex') FROM traces))
-"""
 
-
-def resume(project_id: UUID) -> None:
-    """Call it in the transaction that has just stored spans: a plain one can join two that have usage."""
-    if not AwaitedSpan.objects.filter(project_id=project_id).exists():
-        return
-    with connection.cursor() as cursor:
-        cursor.execute(_RESUMABLE, {"project": project_id})
-        trace_ids = {trace_id for (trace_id,) in cursor.fetchall()}
-    if trace_ids:
+def resume(project_id: UUID, stored: Iterable[SpanRecord]) -> None:
+    """Call it in the transaction that has just stored them: a plain span can join two that have usage."""
+    arrived = {(span.trace_id, span.span_id) for span in stored}
+    awaited = AwaitedSpan.objects.filter(project_id=project_id, trace_id__in={trace for trace, _ in arrived})
+    if trace_ids := {key[0] for key in awaited.values_list("trace_id", "span_id") if key in arrived}:
         # Not now: this transaction holds the span counter, which others take after the usage lock.
         transaction.on_commit(partial(discount, project_id, trace_ids))
 

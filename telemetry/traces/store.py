@@ -21,7 +21,7 @@ from telemetry.traces.records import SpanRecord
 MAX_TRACE_SPANS = 10_000
 EXPIRY_BATCH = 10_000
 
-# project: Project. Sent in the storing transaction.
+# project: Project; spans: list[SpanRecord]. Sent in the storing transaction.
 spans_stored = Signal()
 
 decode = msgspec.msgpack.Decoder(SpanRecord).decode
@@ -59,7 +59,7 @@ def store_spans(project: Project, spans: Sequence[SpanRecord], *, dropped: int =
         records,
     ]
     sql.rows(_INSERT, [project.id, timezone.now(), Span.FORMAT, last - len(spans), *columns])
-    spans_stored.send(Span, project=project)
+    spans_stored.send(Span, project=project, spans=spans)
 
 
 def _masked(spans: list[SpanRecord], apps: dict[UUID, App]) -> list[SpanRecord]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from telemetry.node import waiting
 from telemetry.node.gateway.table import FORMAT, GET_TABLE, TABLE_CHANGED, Route, Table, TableWanted
 from telemetry.node.link import Link
 from telemetry.node.peer import LinkError
@@ -46,9 +47,7 @@ class Feed:
         if not self._link.connected.is_set() and time.monotonic() > self._starting_until:
             return False
         self._wanted.set()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(WAIT_SECONDS):
-                await self._fetched.wait()
+        await waiting.until(self._fetched, at_most=WAIT_SECONDS)
         return True
 
     async def run(self, address: str = "") -> None:
@@ -73,9 +72,7 @@ class Feed:
                 await asyncio.to_thread(self._save, table)
             fetched.set()
             await asyncio.sleep(min(max(time.monotonic() - started, MIN_PAUSE_SECONDS), MAX_PAUSE_SECONDS))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(RECHECK_SECONDS):
-                    await self._wanted.wait()
+            await waiting.until(self._wanted, at_most=RECHECK_SECONDS)
 
     def forget(self) -> None:
         self._file.unlink(missing_ok=True)

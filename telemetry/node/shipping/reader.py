@@ -10,6 +10,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
+from telemetry.node import waiting
 from telemetry.node.docker.container import Container
 from telemetry.node.shipping import position as positions
 from telemetry.node.shipping.docker_stream import MAX_LINE_BYTES, BrokenLog, Line
@@ -123,8 +124,7 @@ class Reader:
                     logger.info("Reading the log of %s failed: %r", self._container.name, error)
                     wait = delay
             delay = min(delay * 2, MAX_RETRY_SECONDS) if wait else 0.1
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), wait)
+            await waiting.until(self._changed, at_most=wait)
 
     async def _read_run(self) -> bool:
         """Follows the log until Docker ends it. Says whether the container had stopped before it began."""

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from uuid import UUID
 
+from telemetry.node import waiting
 from telemetry.node.context import Context
 from telemetry.node.docker.container import Container
 from telemetry.node.peer import LinkError
@@ -49,8 +50,7 @@ class Readers:
                 self._stale.clear()
                 with suppress(LinkError, OSError):
                     await self._catch_up()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._stale.wait(), SETTINGS_SECONDS if self._recalled else 1)
+                await waiting.until(self._stale, at_most=SETTINGS_SECONDS if self._recalled else 1)
         finally:
             unsubscribe()
             witnessing.cancel()

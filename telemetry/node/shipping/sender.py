@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 
+from telemetry.node import waiting
 from telemetry.node.context import Context
 from telemetry.node.peer import LinkError, Refused
 from telemetry.node.shipping.entries import CONTAINER, SHIP, Entry, Shipment
@@ -50,8 +50,7 @@ async def send(context: Context, spool: Spool, on_unknown: Callable[[str], None]
 async def _wait_for_entries(spool: Spool) -> None:
     if not spool.unsent_bytes:
         spool.filled.clear()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(spool.filled.wait(), TIDY_SECONDS)
+        await waiting.until(spool.filled, at_most=TIDY_SECONDS)
     spool.tidy()
     await spool.filled.wait()
 

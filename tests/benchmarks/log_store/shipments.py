@@ -72,6 +72,6 @@ def to_sandscope(ours, shipments):
         return spent
 
     spent = asyncio.run(timed())
-    stored = ours.call("GET", "/v1/apps/small-0/logs", kind="output,request").count(b"\n")
+    stored = ours.call("GET", "/v1/apps/small-0/logs", kind="output,request", limit=100_000).count(b"\n")
     assert stored == len(shipments) * LINES_EACH
     return spent
