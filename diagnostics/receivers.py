@@ -1,7 +1,9 @@
 from datetime import timedelta
+from functools import partial
 from typing import Any
 from uuid import UUID
 
+from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.signals import pre_delete
 from django.dispatch import receiver
@@ -30,7 +32,8 @@ def read_telemetry(key: Key, batches: list[Batch], **_: Any) -> None:
 
 @receiver(spans_stored)
 def resume_nesting(project: Project, spans: list[SpanRecord], **_: Any) -> None:
-    nesting.resume(project.id, spans)
+    # Not now: this transaction holds the span counter, which others take after the usage lock.
+    transaction.on_commit(partial(nesting.resume, project.id, spans))
 
 
 @receiver(outbound.call_finished)

@@ -6,7 +6,6 @@ from counted usage is taken up again when the span at which it stopped arrives.
 """
 
 from collections.abc import Iterable
-from functools import partial
 from uuid import UUID
 
 from django.db import transaction
@@ -23,13 +22,15 @@ MAX_DEPTH = 100
 SpanKey = tuple[str, str]
 
 
+@transaction.atomic
 def resume(project_id: UUID, stored: Iterable[SpanRecord]) -> None:
-    """Call it in the transaction that has just stored them: a plain span can join two that have usage."""
+    """Call it once they are committed: a plain span can join two that have usage."""
+    # A search that is under way may have missed them. This waits until it has said what it awaits.
+    rollups.lock(project_id)
     arrived = {(span.trace_id, span.span_id) for span in stored}
     awaited = AwaitedSpan.objects.filter(project_id=project_id, trace_id__in={trace for trace, _ in arrived})
     if trace_ids := {key[0] for key in awaited.values_list("trace_id", "span_id") if key in arrived}:
-        # Not now: this transaction holds the span counter, which others take after the usage lock.
-        transaction.on_commit(partial(discount, project_id, trace_ids))
+        discount(project_id, trace_ids)
 
 
 @transaction.atomic
