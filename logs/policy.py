@@ -43,18 +43,26 @@ class Policy(NamedTuple):
         return self.reason != self.announced_reason
 
 
+# A plan is looked up once for each project, not for each of a thousand logs.
 _POLICIES = f"""
-    SELECT log.id, log.app_id, project.id, account.id,
-        app.log_output IS NOT FALSE, app.log_mask_secrets IS NOT FALSE,
-        coalesce(app.request_sample_rate, 1), app.request_keep_errors IS NOT FALSE,
-        plan.max_line_bytes, plan.lines_per_second, plan.log_daily_bytes,
-        nullif(log.open_keys, '[]'), log.keep_reason,
-        CASE WHEN NOT app.log_keep THEN '{SETTING}'
-            WHEN plan.log_daily_bytes IS NULL AND plan.log_included_gb_months IS NULL THEN '' END
-    FROM {sql.LOG_TO_PLAN}
+    WITH own AS MATERIALIZED (
+        SELECT log.id, log.app_id, coalesce(app.project_id, session.project_id) AS project_id,
+            app.log_output, app.log_mask_secrets, app.request_sample_rate, app.request_keep_errors,
+            app.log_keep, log.open_keys, log.keep_reason
+        FROM {sql.LOG_TO_OWNER} WHERE {{}}
+    ), plans AS MATERIALIZED (
+        SELECT project.id, project.account_id, plan.max_line_bytes, plan.lines_per_second, plan.log_daily_bytes,
+            plan.log_daily_bytes IS NULL AND plan.log_included_gb_months IS NULL AS unmetered
+        FROM core_project project {sql.PROJECT_TO_PLAN} WHERE project.id = ANY(ARRAY(SELECT project_id FROM own))
+    )
+    SELECT own.id, app_id, project_id, account_id, log_output IS NOT FALSE, log_mask_secrets IS NOT FALSE,
+        coalesce(request_sample_rate, 1), request_keep_errors IS NOT FALSE,
+        max_line_bytes, lines_per_second, log_daily_bytes, nullif(open_keys, '[]'), keep_reason,
+        CASE WHEN NOT log_keep THEN '{SETTING}' WHEN unmetered THEN '' END
+    FROM own JOIN plans ON plans.id = own.project_id
 """
-_BY_ID = f"{_POLICIES} WHERE log.id = ANY(%s::bigint[])"
-_BY_NAME = f"{_POLICIES} WHERE app.project_id = %s AND app.name = %s"
+_BY_ID = _POLICIES.format("log.id = ANY(%s::bigint[])")
+_BY_NAME = _POLICIES.format("app.project_id = %s AND app.name = %s")
 
 
 def policies(log_ids: Iterable[int]) -> dict[int, Policy]:

@@ -47,14 +47,15 @@ def store(node: Node, spool: UUID, entries: list[Entry]) -> list[str]:
             pieces[target.log_id].append(_with_fields(entry.lines, target.origin))
         elif entry.gap:
             pieces[target.log_id].append(msgspec.json.encode(gap_line(entry, target)) + b"\n")
-    if pieces:
-        ingest.append_many([(log, b"".join(parts)) for log, parts in pieces.items()], from_node=True)
 
     for source, problem in {e.source: e.problem for e in known if e.problem is not None}.items():
         if (model := found[source].model) and (id := found[source].compute_id):
             model.objects.filter(id=id).update(log_problem=problem.replace("\0", "")[:255])
     _keep_positions(node, spool, [e for e in entries if e.source in found or e.position == FORGET])
     sql.rows(_MOVE_MARK, [node.id, spool, max(entry.offset for entry in entries)])
+    # Last, since other nodes wait for these logs from then until the commit.
+    if pieces:
+        ingest.append_many([(log, b"".join(parts)) for log, parts in pieces.items()], from_node=True)
     return sorted(sources - found.keys())
 
 

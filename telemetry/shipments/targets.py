@@ -27,7 +27,7 @@ SELECT app.id::text, log.id FROM core_app app LEFT JOIN logs_log log ON log.app_
 WHERE app.id = ANY(%(ids)s::uuid[]) AND (
     (%(local)s OR app.lifecycle IS NOT NULL) AND (NOT %(limited)s OR EXISTS (
         SELECT FROM core_node_projects WHERE node_id = %(node)s AND project_id = app.project_id))
-    OR EXISTS (SELECT FROM core_instance WHERE app_id = app.id AND node_id = %(node)s))
+    OR app.id IN (SELECT app_id FROM core_instance WHERE node_id = %(node)s))
 """
 
 
