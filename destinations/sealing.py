@@ -18,7 +18,8 @@ class Unreadable(Unprocessable):
 def _keys() -> "MultiFernet":
     from cryptography.fernet import Fernet, MultiFernet
 
-    return MultiFernet([Fernet(key) for key in settings.ENCRYPTION_KEYS])
+    # Fernet takes only the URL-safe alphabet, and `openssl rand -base64` gives the other.
+    return MultiFernet([Fernet(key.replace("+", "-").replace("/", "_")) for key in settings.ENCRYPTION_KEYS])
 
 
 def seal(value: Any) -> str:
