@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
 from django.db import transaction
 
@@ -26,3 +27,8 @@ class Command(BaseCommand):
         self.stdout.write(f"Encrypted {done} with the first key.")
         if unreadable:
             raise CommandError(f"No key in SANDSCOPE_ENCRYPTION_KEYS opens: {', '.join(unreadable)}.")
+        if len(settings.ENCRYPTION_KEYS) == 1:
+            self.stderr.write(
+                "This command was given only one key, so the key has not changed. Before you remove the "
+                "old one, run it with SANDSCOPE_ENCRYPTION_KEYS=NEW,OLD."
+            )
