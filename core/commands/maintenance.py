@@ -1,3 +1,4 @@
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -60,6 +61,8 @@ def backup(file: Path) -> None:
     """Write the database, the log blocks and the secrets to FILE. Sandscope may be running."""
     if file.exists():
         raise click.ClickException(f"{file} exists: choose another name.")
+    if not os.access(file.parent, os.W_OK):
+        raise click.ClickException(f"Cannot write to {file.parent.absolute()}: choose another folder.")
     with database():
         from core.backup import write_backup
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import click
+import psutil
 
 from core.home import Home
 from core.stack import programs
@@ -54,6 +55,9 @@ def postgres(home: Home, **overrides: str) -> Child:
     if data.stat().st_uid != owner:
         for path in [data, *data.rglob("*")]:
             os.lchown(path, owner, -1)
+    for lock in (data / "postmaster.pid", home.sockets / ".s.PGSQL.5432.lock"):
+        if not _is_held(lock, data):
+            lock.unlink(missing_ok=True)
     settings = POSTGRES_SETTINGS | {"unix_socket_directories": f'"{home.sockets}"'} | overrides
     options = [f"--{name}={value}" for name, value in settings.items()]
     return Child(
@@ -121,6 +125,17 @@ def _create_cluster(home: Home, initdb: list[str | Path], owner: int, *, sync: b
     if made.returncode:
         raise click.ClickException(f"PostgreSQL could not make its data directory: {made.stderr.strip()}")
     draft.rename(home.path / "postgres")
+
+
+def _is_held(lock: Path, data: Path) -> bool:
+    """PostgreSQL asks only whether the pid is in use, as it often is after a reboot or in a container."""
+    try:
+        holder = psutil.Process(abs(int(lock.read_text().partition("\n")[0])))
+        return Path(holder.cwd()) == data.resolve()
+    except (FileNotFoundError, ValueError, psutil.NoSuchProcess):
+        return False
+    except (PermissionError, psutil.AccessDenied):
+        return True
 
 
 def _postgres_answers(folder: Path, home: Home) -> bool:
