@@ -31,8 +31,10 @@ def wait_for_local_node(home: Home, core: Address) -> dict[str, Any] | None:
 def welcome(
     home: Home, core: Address, gateway: Address | None, discover: str, node: dict[str, Any] | None
 ) -> str:
+    # Behind a proxy, the local address may be refused, or lose the secure cookies.
+    where = f"at {public} " if (public := os.environ.get("SANDSCOPE_PUBLIC_URL")) else ""
     rows = {
-        "Sign in": f"as admin; the password is in {_place(home, 'admin_password')}",
+        "Sign in": f"{where}as admin; the password is in {_place(home, 'admin_password')}",
         "Core key": f"in {_place(home, 'core_key')}; issue project keys in the Console",
         "Watching": _watching(discover, node),
         "Data": str(home.path),
