@@ -10,6 +10,7 @@ RUN pip install --no-cache-dir /source \
     && install -d -o sandscope -m 700 /data
 
 USER sandscope
+WORKDIR /home/sandscope
 ENV SANDSCOPE_DATA_DIR=/data
 VOLUME /data
 EXPOSE 8000

@@ -9,7 +9,9 @@ x-ours: &ours
 x-role: &role
   <<: *ours
   image: sandscope
-  build: ..
+  pull_policy: never
+  # Any setting of docs/configuration.md can go in this file.
+  env_file: .env
   environment:
     SANDSCOPE_DATABASE_URL: postgres://sandscope:${POSTGRES_PASSWORD:?set it in deploy/.env}@postgres/sandscope
     SANDSCOPE_REDIS_URL: redis://redis:6379/0
@@ -38,6 +40,10 @@ services:
     command: [valkey-server, --save, ""]
   migrate:
     <<: *role
+    # Only one role builds the image: builds that share a name can race.
+    build: ..
+    # The first run names the local node after it.
+    hostname: core
     command: [migrate]
     restart: "no"
     depends_on:
@@ -47,6 +53,10 @@ services:
     <<: *role
     command: [web, --host, 0.0.0.0]
     ports: ["127.0.0.1:8000:8000"]
+    healthcheck:
+      test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/health'); exit(c.getresponse().status != 200)"]
+      interval: 10s
+      start_period: 60s
   worker:
     <<: *role
     command: [worker]
