@@ -2,8 +2,6 @@ import hashlib
 import hmac
 from collections.abc import Iterable
 from functools import cache
-from itertools import islice
-from typing import Any
 
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, transaction
@@ -13,7 +11,7 @@ from django.utils import timezone
 from core import audit, sql
 from core.audit import Actor
 from core.home import new_key
-from core.models import Account, Key, Node, Plan, Project, Session
+from core.models import Key, Node, Project, Session
 from core.signals import key_revoked
 
 
@@ -27,23 +25,19 @@ def is_core_key(secret: str) -> bool:
 
 
 def find_key(secret: str) -> Key | None:
-    """With its project, account and plan."""
+    """With its project."""
     if not (found := sql.rows(_key_query(), [digest(secret)])):
         return None
-    values = iter(found[0])
-    loaded: list[Any] = [
-        model.from_db(DEFAULT_DB_ALIAS, (), list(islice(values, len(model._meta.concrete_fields))))
-        for model in (Key, Project, Account, Plan)
-    ]
-    key, project, account, plan = loaded
-    key.project, project.account, account.plan = project, account, plan
+    own = len(Key._meta.concrete_fields)
+    key = Key.from_db(DEFAULT_DB_ALIAS, (), found[0][:own])
+    key.project = Project.from_db(DEFAULT_DB_ALIAS, (), found[0][own:])
     return key
 
 
 @cache
 def _key_query() -> str:
     """Every request runs this, and the ORM takes longer to write it than PostgreSQL to answer it."""
-    live = Key.objects.select_related("project__account__plan").filter(revoked_at=None, digest="digest")
+    live = Key.objects.select_related("project").filter(revoked_at=None, digest="digest")
     return live.query.sql_with_params()[0]
 
 

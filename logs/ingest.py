@@ -131,7 +131,7 @@ def _tell_of_requests(admission: Admission) -> list[sql.Statement]:
     if not len(rows := wanted.nonzero()[0]):
         return []
     answers = requests_seen.send(Log, lines=parsed.lines, rows=rows, apps=apps, sources=parsed.sources[rows])
-    return [statement for _, statement in answers if statement]
+    return [statement for _, statement in answers if isinstance(statement, sql.Statement)]
 
 
 def _account(write: Write, admission: Admission, outcomes: list[Outcome]) -> Counter[tuple[UUID, int]]:

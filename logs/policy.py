@@ -51,9 +51,10 @@ _POLICIES = f"""
             app.log_keep, log.open_keys, log.keep_reason
         FROM {sql.LOG_TO_OWNER} WHERE {{}}
     ), plans AS MATERIALIZED (
-        SELECT project.id, project.account_id, plan.max_line_bytes, plan.lines_per_second, plan.log_daily_bytes,
-            plan.log_daily_bytes IS NULL AND plan.log_included_gb_months IS NULL AS unmetered
-        FROM core_project project {sql.PROJECT_TO_PLAN} WHERE project.id = ANY(ARRAY(SELECT project_id FROM own))
+        SELECT project.id, account_id, max_line_bytes, lines_per_second, log_daily_bytes,
+            log_daily_bytes IS NULL AND log_included_gb_months IS NULL AS unmetered
+        FROM core_project project {sql.PROJECT_TO_PLAN}
+        WHERE project.id = ANY(ARRAY(SELECT project_id FROM own))
     )
     SELECT own.id, app_id, project_id, account_id, log_output IS NOT FALSE, log_mask_secrets IS NOT FALSE,
         coalesce(request_sample_rate, 1), request_keep_errors IS NOT FALSE,

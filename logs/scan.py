@@ -19,7 +19,8 @@ MAX_WAITING_BYTES = 48 * 2**20
 # The most that is read at a time.
 MAX_STEP_BYTES = 8 * 2**20
 MAX_STEP_PARTS = 512
-SEARCH_STEP = 32
+# A search reads as many lines as its matches so far suggest, up to this many times what it has read.
+MAX_GROWTH = 32
 
 
 def scan(
@@ -87,13 +88,16 @@ class _Pass:
             parts.find(self.windows, self.wanted, *self._times()), key=self._least_key, reverse=True
         )
         waiting: list[pa.Table] = []
-        # Each merge has a cost of its own, so a search, which needs many parts, reads more at a time.
-        step_lines = limit * (SEARCH_STEP if self.wanted.tests else 1)
+        step_lines, wanted, seen, found = limit, limit, 0, 0
         while queue and limit > 0:
             # A row group is in order, so with no position to skip to, its first matches are all that count.
             ends = slice(None) if self.after else slice(limit) if self.sign > 0 else slice(-limit, None)
-            waiting += self.reader.read(_step(queue, step_lines), *self._times(), ends=ends)
-            step_lines *= 2
+            step = _step(queue, step_lines)
+            matches = self.reader.read(step, *self._times(), ends=ends)
+            waiting += matches
+            seen, found = seen + sum(part.lines for part in step), found + sum(map(len, matches))
+            # Each merge has a cost of its own, so steps at least double.
+            step_lines = max(2 * step_lines, min(seen * (wanted - found) // (found or 1), seen * MAX_GROWTH))
             if self.horizon and queue and self._least_key(queue[-1]) > self.horizon:
                 queue.clear()
             if waiting:

@@ -43,6 +43,9 @@ def load_django() -> None:
 
     # Not a default: the shell may be set up for the user's own Django project.
     os.environ["DJANGO_SETTINGS_MODULE"] = "core.site.settings"
+    # Arrow's own allocator takes huge pages for each thread, and NumPy starts threads that we never use.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         django.setup()
     except ImproperlyConfigured as error:

@@ -75,7 +75,9 @@ def _process_count(asked: int | None) -> int:
 def worker() -> None:
     """Run background work: sampling, compaction, retention, alerts and export."""
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-    _celery("worker", "--pool=threads", f"--concurrency={WORKER_THREADS}", *quiet)
+    # Arrow and NumPy load now, and not amid the first burst of lines.
+    heavy = "--include=logs.compaction,logs.retention,telemetry.metrics.counting"
+    _celery("worker", "--pool=threads", f"--concurrency={WORKER_THREADS}", heavy, *quiet)
 
 
 @click.command()

@@ -1,31 +1,44 @@
-"""Serves API requests with the same middleware, URLs and views as Django's ASGI handler, at less cost.
+"""Serves API requests with the same URLs and views as Django's ASGI handler, at less cost.
 
 That handler starts a thread for each request and changes threads several times, which takes longer than
-most API calls do. This one makes one hop, to a thread that stands by.
+most API calls do. This one makes one hop, to a thread that stands by. It also leaves out the middleware
+that only a signed-in browser needs.
 """
 
 import asyncio
 import io
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.conf import settings
 from django.core import signals
 from django.core.handlers.asgi import ASGIHandler
-from django.http import HttpResponseBase
+from django.core.handlers.exception import convert_exception_to_response
+from django.http import HttpRequest, HttpResponseBase
+from django.middleware.clickjacking import XFrameOptionsMiddleware
+from django.middleware.security import SecurityMiddleware
+from django.urls import ResolverMatch, resolve
 
 from core.api.errors import API_PREFIXES
+from core.site.middleware import finish_response
 
 # Made as they are needed. Far more than there are database connections, since some views wait on others.
 MAX_THREADS = 200
+
+# Writers post to the same few paths over and over.
+_resolve = lru_cache(maxsize=256)(resolve)
 
 
 class ApiHandler(ASGIHandler):
     chunk_size = 2**20
 
     def __init__(self, other_requests: Any) -> None:
-        self.load_middleware(is_async=False)
+        self._view_middleware = self._template_response_middleware = self._exception_middleware = ()
+        self._middleware_chain: Any = convert_exception_to_response(self._get_response)  # type: ignore[attr-defined]
+        for middleware in (finish_response, XFrameOptionsMiddleware, SecurityMiddleware):
+            self._middleware_chain = middleware(self._middleware_chain)
         self.other_requests = other_requests
         self.threads = ThreadPoolExecutor(MAX_THREADS, "api")
 
@@ -48,6 +61,10 @@ class ApiHandler(ASGIHandler):
         else:
             await self.send_response(response, send)
             response.content = b""  # type: ignore[attr-defined]
+
+    def resolve_request(self, request: HttpRequest) -> ResolverMatch:
+        request.resolver_match = _resolve(request.path_info)
+        return request.resolver_match
 
     def _respond(self, scope: Any, body: bytes) -> HttpResponseBase:
         signals.request_started.send(sender=type(self), scope=scope)

@@ -1,7 +1,8 @@
-"""Stores what an OTLP request holds, in one transaction."""
+"""Stores what an OTLP request holds: all of it, or none."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from django.db import transaction
@@ -35,9 +36,10 @@ def receive_logs(key: Key, body: bytes, media: str) -> logs_service_pb2.ExportLo
     request = wire.parse(body, media, logs_service_pb2.ExportLogsServiceRequest)
     protobuf, problems = request.SerializeToString(), []
     resources = _holding(_unparsed(protobuf), "scope_logs", "log_records")
-    with transaction.atomic():
+    watched = holds_marker(protobuf)
+    with transaction.atomic() if watched else nullcontext():
         batches = _batches(key, resources)
-        if holds_marker(protobuf):
+        if watched:
             parsed = _holding(request.resource_logs, "scope_logs", "log_records")
             for resource, batch in zip(parsed, batches, strict=True):
                 read_logs(resource, batch)
