@@ -13,6 +13,8 @@ from logs.windows import Window
 BATCH = -1
 # Batches this small and this near the end come with the listing, which saves a follower one query.
 _INLINE_BYTES, _INLINE_LINES = 8192, 256
+# Each probe is a read in each block. So many come with the listing, and rule out most blocks for the others.
+_FIRST_PROBES = 6
 
 
 class Moved(Exception):
@@ -57,6 +59,7 @@ _LIST = f"""
         FROM logs_block WHERE {_WANTED}
     ) piece
 """
+_PAGES = "SELECT id, {pages} FROM logs_block WHERE id = ANY(%(ids)s::bigint[])"
 
 
 def find(
@@ -67,10 +70,10 @@ def find(
         return []
     since = max(since, wanted.since or 0)
     until = until if wanted.until is None else min(until, wanted.until - 1)
-    found = sql.rows(
-        _LIST.format(pages=sketch.pages_sql(len(wanted.probes))),
+    found = _probing(
+        _LIST,
+        wanted.probes[:_FIRST_PROBES],
         {
-            "probes": sql.array(sketch.page_hashes(wanted.probes)),
             **{
                 name: sql.array(getattr(w, name) for w in windows)
                 for name in ("log", "floor", "ceiling", "kept_since")
@@ -87,6 +90,11 @@ def find(
     return parts
 
 
+def _probing(query: str, probes: Sequence[sketch.Probe], parameters: dict[str, Any]) -> list[tuple[Any, ...]]:
+    hashes = sql.array(sketch.page_hashes(probes))
+    return sql.rows(query.format(pages=sketch.pages_sql(len(probes))), parameters | {"probes": hashes})
+
+
 def _row_groups(
     stored: list[tuple[Any, ...]], windows: dict[int, Window], wanted: LogFilter, since: int, until: int
 ) -> list[Part]:
@@ -101,8 +109,17 @@ def _row_groups(
         useful &= groups["kinds"] & sum(1 << schema.KINDS.index(kind) for kind in wanted.kinds) != 0
     if wanted.status is not None:
         useful &= groups["max_status"] >= wanted.status.start
+    widths = groups["sketch_bytes"].astype(np.int64)
     if wanted.probes:
-        useful &= sketch.may_hold(wanted.probes, pages, owners, groups["sketch_bytes"].astype(np.int64))
+        useful &= sketch.may_hold(wanted.probes[:_FIRST_PROBES], pages, owners, widths)
+    if (others := wanted.probes[_FIRST_PROBES:]) and useful.any():
+        left = np.unique(owners[useful])
+        ids, asked = [stored[at][1] for at in left.tolist()], np.isin(owners, left)
+        more = dict(_probing(_PAGES, others, {"ids": sql.array(ids)}))
+        # If one has gone meanwhile, reading it will say so.
+        if len(more) == len(ids):
+            places = left.searchsorted(owners[asked])
+            useful[asked] &= sketch.may_hold(others, [more[id] for id in ids], places, widths[asked])
     numbers = np.arange(len(groups)) - (np.cumsum(counts) - counts)[owners]
     chosen = zip(owners[useful].tolist(), numbers[useful].tolist(), groups[useful].tolist(), strict=True)
     return [Part._make((*stored[at][:2], n, *zone[:7], *stored[at][10:13], None)) for at, n, zone in chosen]

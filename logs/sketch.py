@@ -11,7 +11,7 @@ The filters are interleaved in pages. A key's bits for all row groups lie in one
 short slice for each key, never the whole sketch. Hashing is part of `blocks.FORMAT`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,9 +37,8 @@ MAX_LONG_PROBES = 9
 _ODD_64, _ODD_32 = np.uint64(0x9E3779B97F4A7C15), np.uint32(0x9E3779B1)
 _SHORT_HASH_BITS = 20
 _BIT_SEEDS = np.array([0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F, 0x165667B1, 0xCC9E2D51, 0x1B873593], np.uint32)
-_SHORT_FOLD = bytes(ord("0") if chr(byte) in "0123456789" else byte | 0x20 for byte in range(256))
 # Text is hashed in pieces that fit the processor's cache.
-_STEP = 2**16
+_STEP = 2**17
 
 
 @dataclass(frozen=True)
@@ -48,41 +47,52 @@ class Probe:
     bits: int
 
 
-def _windows(text: bytes, width: int) -> list[NDArray[Any]]:
-    """Every `width` adjacent bytes as a number, in no useful order."""
-    return [
-        np.frombuffer(text, f"<u{width}", (len(text) - shift) // width, shift)
-        for shift in range(min(width, len(text) - width + 1))
-    ]
+def _caseless(text: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return text | np.uint8(0x20)
+
+
+def _digitless(text: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Without case, and with 0 for each digit."""
+    above_zero = text - np.uint8(ord("0"))
+    return _caseless(text) - above_zero * (above_zero < 10).view(np.uint8)
+
+
+def _windows(text: NDArray[np.uint8], width: int) -> Iterator[NDArray[Any]]:
+    """Every `width` adjacent bytes as a number, in no useful order. NumPy is faster on aligned copies."""
+    for shift in range(min(width, len(text) - width + 1)):
+        yield text[shift : len(text) - (len(text) - shift) % width].copy().view(f"<u{width}")
 
 
 def _short_hashes(grams: NDArray[Any]) -> Keys:
-    return (grams * _ODD_32) >> np.uint32(32 - _SHORT_HASH_BITS)
+    """This and the next work in place."""
+    grams *= _ODD_32
+    grams >>= np.uint32(32 - _SHORT_HASH_BITS)
+    return grams
 
 
 def _long_keys(grams: NDArray[Any]) -> Keys:
-    hashes = (grams | np.uint64(0x2020202020202020)) * _ODD_64
-    return (hashes.compress(hashes < np.uint64(2**62)) >> np.uint64(30)).astype(np.uint32)
+    grams *= _ODD_64
+    return (grams.compress(grams < np.uint64(2**62)) >> np.uint64(30)).astype(np.uint32)
 
 
 def _distinct(keys: Keys) -> Keys:
     keys.sort()
-    return keys[np.append(True, keys[1:] != keys[:-1])] if len(keys) else keys
+    return keys.compress(np.append(True, keys[1:] != keys[:-1])) if len(keys) else keys
 
 
 def _text_keys(texts: Sequence[NDArray[np.uint8]]) -> tuple[Keys, Keys]:
     short, long = [np.empty(0, np.uint32)], [np.empty(0, np.uint32)]
     # Marking a table is faster than sorting, once there is enough text to be worth searching the table.
-    seen = np.zeros(2**_SHORT_HASH_BITS, bool) if sum(map(len, texts)) > _STEP else None
+    seen = np.zeros(2**_SHORT_HASH_BITS, bool) if sum(map(len, texts)) > 2 * _STEP else None
     for text in texts:
-        for start in range(0, len(text), 8 * _STEP):
-            piece = text[start : start + 8 * _STEP + 7].tobytes()
-            for hashes in map(_short_hashes, _windows(piece.translate(_SHORT_FOLD), 4)):
+        for start in range(0, len(text), _STEP):
+            piece = text[start : start + _STEP + 7]
+            for hashes in map(_short_hashes, _windows(_digitless(piece), 4)):
                 if seen is None:
                     short.append(hashes)
                 else:
                     seen[hashes.astype(np.intp)] = True
-            long += map(_long_keys, _windows(piece, 8))
+            long += map(_long_keys, _windows(_caseless(piece), 8))
     marked = _distinct(np.concatenate(short)) if seen is None else np.flatnonzero(seen).astype(np.uint32)
     return marked, _distinct(np.concatenate(long))
 
@@ -146,15 +156,16 @@ def _spread(keys: Sequence[int], count: int) -> list[int]:
     return [distinct[at * (len(distinct) - 1) // max(count - 1, 1)] for at in range(count)]
 
 
-def _in_order(text: bytes, width: int) -> NDArray[Any]:
-    return np.ndarray(max(len(text) - width + 1, 0), f"<u{width}", text + bytes(width), strides=(1,))
+def _in_order(text: NDArray[np.uint8], width: int) -> NDArray[Any]:
+    padded = text.tobytes() + bytes(width)
+    return np.ndarray(max(len(text) - width + 1, 0), f"<u{width}", padded, strides=(1,)).copy()
 
 
 def text_probes(parts: Sequence[bytes]) -> list[Probe]:
     """For text that holds all these parts."""
-    long = [key for part in parts for key in _long_keys(_in_order(part, 8)).tolist()]
-    folded = [part.translate(_SHORT_FOLD) for part in parts]
-    short = [key for part in folded for key in _short_hashes(_in_order(part, 4)).tolist()]
+    texts = [np.frombuffer(part, np.uint8) for part in parts]
+    long = [key for text in texts for key in _long_keys(_in_order(_caseless(text), 8)).tolist()]
+    short = [key for text in texts for key in _short_hashes(_in_order(_digitless(text), 4)).tolist()]
     probes = [Probe(key, LONG_BITS) for key in _spread(long, MAX_LONG_PROBES)]
     return probes + [Probe(key, SHORT_BITS) for key in _spread(short, MAX_TEXT_PROBES - len(probes))]
 
