@@ -79,7 +79,7 @@ def decode(body: bytes, details: frozenset[str]) -> Decoded:
         if lines := _usual_lines(text, breaks):
             places.append(np.arange(total, total + len(breaks)))
         else:
-            good, bad = _line_by_line(text, total, details)
+            good, bad = _line_by_line(bytes(text), total, details)
             lines = list(good.values())
             places.append(np.array(list(good), np.int64))
             problems |= bad
@@ -102,16 +102,16 @@ def _columns(lines: list[Any]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=_COLUMNS)
 
 
-def _steps(body: bytes) -> Iterator[tuple[int, bytes]]:
+def _steps(body: bytes) -> Iterator[tuple[int, memoryview]]:
     """Whole lines, and where they start."""
     start = 0
     while start < len(body):
         end = body.find(b"\n", start + _STEP_BYTES) + 1 or len(body)
-        yield start, body[start:end]
+        yield start, memoryview(body)[start:end]
         start = end
 
 
-def _usual_lines(text: bytes, breaks: NDArray[np.int64]) -> list[Any] | None:
+def _usual_lines(text: memoryview, breaks: NDArray[np.int64]) -> list[Any] | None:
     """If every line is one well-formed object, and has only known fields."""
     # msgspec takes any white space between objects. With this, their number shows that each has its own line.
     view = np.frombuffer(text, np.uint8)
