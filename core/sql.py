@@ -48,11 +48,14 @@ def rows(query: str, parameters: Mapping[str, Any] | Sequence[Any] | None = None
             raw.execute("SET plan_cache_mode = force_generic_plan")
             raw.adapters.register_dumper(_Bigints, _BigintsDumper)
             _set_up.add(raw)
+        if (bulk := _is_bulk(parameters)) and connection.in_atomic_block:
+            # A generic plan is made for ten values, and looks each up by itself.
+            raw.execute("SET LOCAL plan_cache_mode = force_custom_plan")
         binary = Cursor(raw)
     binary.format = Format.BINARY
     wrap = connection.make_debug_cursor if connection.queries_logged else connection.make_cursor
     with wrap(binary) as cursor:  # type: ignore[arg-type]
-        raw.prepare_threshold = None if _is_bulk(parameters) else 0
+        raw.prepare_threshold = None if bulk else 0
         try:
             cursor.execute(query, parameters)
         finally:

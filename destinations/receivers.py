@@ -17,7 +17,7 @@ _woken_at: dict[UUID, float] = {}
 
 
 @receiver(lines_stored)
-def export_lines(projects: set[UUID], **_: Any) -> None:
+def export_lines(projects: Iterable[UUID], **_: Any) -> None:
     transaction.on_commit(partial(_wake, projects), robust=True)
 
 

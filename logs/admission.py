@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ from logs.policy import Policy
 # Names and ids are far shorter than this in real use.
 MAX_NAME_BYTES = 1024
 _NAMES = ("instance", "version", "method", "request_id", "event", "trace_id", "span_id")
+_OBJECTS = ("attributes", "details")
 _KINDS = pa.array(schema.KINDS)
 OUTPUT, REQUEST, PLATFORM = range(3)
 
@@ -38,8 +40,11 @@ class Admission:
         # By log, where they changed.
         self.open_keys: dict[int, list[str]] = {}
 
-    def _each(self, setting: str) -> NDArray[Any]:
-        return np.array([getattr(policy, setting) for policy in self.policies])[self.parsed.sources]
+    def _settings(self, name: str) -> set[Any]:
+        return set(map(attrgetter(name), self.policies))
+
+    def _each(self, name: str) -> NDArray[Any]:
+        return np.array(list(map(attrgetter(name), self.policies)))[self.parsed.sources]
 
     def _count(self, rows: NDArray[np.bool_], reason: str, sizes: NDArray[np.int64], *, whole: bool) -> None:
         sources = self.parsed.sources[rows]
@@ -55,9 +60,9 @@ class Admission:
             self.kinds, self.printed = self.kinds[~rows], self.printed[~rows]
 
     def apply_settings(self) -> None:
-        if not all(policy.read_output for policy in self.policies):
+        if False in self._settings("read_output"):
             self._drop((self.kinds == OUTPUT) & ~self._each("read_output"), "output_off")
-        if any(policy.request_sample_rate < 1 for policy in self.policies):
+        if min(self._settings("request_sample_rate")) < 1:
             failed = self.parsed.lines["status"].to_numpy(zero_copy_only=False)
             spared = self._each("request_keep_errors") & ~((failed > 0) & (failed < 500))
             unlucky = np.random.default_rng().random(len(self.kinds)) >= self._each("request_sample_rate")
@@ -65,7 +70,7 @@ class Admission:
 
     def limit_rate(self, received: int | None) -> None:
         """Counts each instance's output in its second of receipt or, given None, that of its `ts`."""
-        if all(policy.lines_per_second is None for policy in self.policies):
+        if self._settings("lines_per_second") == {None}:
             return
         limited = np.array([policy.lines_per_second is not None for policy in self.policies])
         rows = np.flatnonzero(limited[self.parsed.sources] & (self.kinds == OUTPUT))
@@ -132,30 +137,32 @@ class Admission:
 
     def cut(self) -> None:
         """After masking, so that no cut leaves half a secret that matches nothing."""
-        longest = self._each("max_line_bytes")
-        objects = np.maximum(longest, MAX_NAME_BYTES)
-        limits = {"message": longest, "path": longest, "attributes": objects, "details": objects}
-        limits |= dict.fromkeys(_NAMES, np.minimum(objects, MAX_NAME_BYTES))
+        # Mostly no line is near any limit.
+        least = min(*self._settings("max_line_bytes"), MAX_NAME_BYTES)
         marked = {}
-        for name, limit in limits.items():
+        for name in (*schema.FREE_TEXT, *_NAMES):
             column = self.parsed.lines[name]
-            if schema.is_empty(column):
+            if schema.is_empty(column) or schema.lengths(column).max() <= least:
                 continue
+            limit = self._limits(name)
             over = schema.lengths(column) > limit
-            if not over.any():
-                continue
             shorter = {}
             for row in np.flatnonzero(over).tolist():
                 text = column[row].as_buffer()[: int(limit[row])].to_pybytes().decode(errors="ignore")
-                is_json = name in ("attributes", "details")
-                shorter[row] = _cut_object(name, text, column[row].as_py()) if is_json else text
+                shorter[row] = _cut_object(name, text, column[row].as_py()) if name in _OBJECTS else text
                 marked[row] = True
             self.parsed.lines = schema.with_values(self.parsed.lines, name, shorter)
-            if name == "message":
+            if name == "message" and shorter:
                 left = np.minimum(self.printed, schema.lengths(self.parsed.lines[name]))
                 self._count(over, "line_too_long", self.printed - left, whole=False)
                 self.printed = np.where(over, left, self.printed)
         self.parsed.lines = schema.with_values(self.parsed.lines, "truncated", marked)
+
+    def _limits(self, name: str) -> NDArray[np.int64]:
+        longest = self._each("max_line_bytes")
+        if name in _NAMES:
+            return np.full(len(longest), MAX_NAME_BYTES)
+        return np.maximum(longest, MAX_NAME_BYTES) if name in _OBJECTS else longest
 
     def count_gaps(self) -> None:
         """Lines that a node lost were printed too."""

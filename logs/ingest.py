@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -100,13 +100,12 @@ def _append(rules: list[Policy], sources: list[Source], from_node: bool = False)
     outcomes = [Outcome() for _ in rules]
     kept_bytes = _account(write, admission, outcomes)
 
-    known = {policy.log_id: policy for policy in rules}
     # Most writes are one statement, which needs no transaction around it.
-    alone = len(known) == 1 and not (kept_bytes or admission.open_keys or rules[0].is_news)
+    alone = len(rules) == 1 and not (kept_bytes or admission.open_keys or rules[0].is_news)
     with nullcontext() if alone else transaction.atomic(savepoint=False):
         _use_allowances(kept_bytes)
-        announce_keeping(list(known.values()))
-        if _store(write, known) < len(write.logs):
+        announce_keeping(rules)
+        if _store(write, rules) < len(write.logs):
             raise Unavailable("A log was deleted or moved during this write. Try again.")
         for log_id, labels in admission.open_keys.items():
             Log.objects.filter(id=log_id).update(open_keys=labels)
@@ -120,13 +119,13 @@ def platform_line(owner: App | Log, event: str, **fields: Any) -> None:
     if known := policies([log.id]):
         write = Write(time.time_ns())
         _add_platform_line(write, log.id, known[log.id].for_good, event, fields)
-        _store(write, known)
+        _store(write, known.values())
 
 
 def _tell_of_requests(admission: Admission) -> list[sql.Statement]:
     parsed, apps = admission.parsed, [policy.app_id for policy in admission.policies]
     wanted = admission.kinds == REQUEST
-    if None in apps:
+    if not all(apps):
         wanted &= np.array([app is not None for app in apps])[parsed.sources]
     if not len(rows := wanted.nonzero()[0]):
         return []
@@ -169,7 +168,7 @@ def _use_allowances(kept_bytes: Counter[tuple[UUID, int]]) -> None:
 
 def announce_keeping(rules: list[Policy]) -> None:
     """Writes `logs.keep_off` or `logs.keep_on` where that has changed. Call it in a transaction."""
-    changed = sorted(policy for policy in rules if policy.is_news)
+    changed = sorted({policy.log_id: policy for policy in rules if policy.is_news}.values())
     if not changed:
         return
     # All of them first, in the order in which every writer locks logs.
@@ -184,7 +183,7 @@ def announce_keeping(rules: list[Policy]) -> None:
             ("logs.keep_off", {"reason": policy.reason}) if policy.reason else ("logs.keep_on", {})
         )
         _add_platform_line(write, policy.log_id, True, event, fields)
-        _store(write, {policy.log_id: policy})
+        _store(write, [policy])
         keeping_changed.send(Log, log_id=policy.log_id, app_id=policy.app_id, reason=policy.reason)
 
 
@@ -196,9 +195,10 @@ def _add_platform_line(write: Write, log_id: int, kept: bool, event: str, fields
     write.add(parsed.lines, parsed.sources, np.zeros(1, np.int64), [(log_id, kept)])
 
 
-def _store(write: Write, known: dict[int, Policy]) -> int:
+def _store(write: Write, rules: Iterable[Policy]) -> int:
     """Returns how many of the logs were still there."""
+    projects = {policy.project_id.int: policy.project_id for policy in rules}.values()
     if heads := write.store():
         wakeups.lines_added(heads)
-        lines_stored.send(Log, heads=heads, projects={known[id].project_id for id in heads})
+        lines_stored.send(Log, projects=projects)
     return len(heads)

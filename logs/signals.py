@@ -6,7 +6,7 @@ from django.dispatch import Signal
 # is sampled out or dropped; sources: for each of those, its place in apps: list[UUID | None].
 # A receiver stores nothing itself. It may return a `core.sql.Statement`, which is run with the write.
 requests_seen = Signal()
-# heads: dict[int, int], each written log's id and last sequence number; projects: set[UUID], theirs.
+# projects: Collection[UUID], those of the logs that were written to.
 lines_stored = Signal()
 # log_id: int, app_id: UUID | None, reason: str (empty when lines are kept for good again)
 keeping_changed = Signal()

@@ -21,8 +21,9 @@ _USED = """
 # Logs are locked in the order of their ids, so that two shipments never deadlock. In the same statement as
 # the update, each log that another writer had changed would make PostgreSQL check the whole join again.
 _LOCK = """
-    SELECT count(*) FROM unnest(%s::bigint[]) AS wanted (log),
-        LATERAL (SELECT FROM logs_log WHERE id = wanted.log FOR NO KEY UPDATE) locked
+    SELECT count(*) FROM (
+        SELECT FROM logs_log WHERE id = ANY(%s::bigint[]) ORDER BY id FOR NO KEY UPDATE
+    ) locked
 """
 # The rows of two tables of numbers. One has a column for each log, and the other for each batch.
 _LOG = ("lines", "billed", "first_batch", "last_batch")

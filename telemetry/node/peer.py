@@ -71,7 +71,7 @@ class Peer:
         answered = self._waiting[id] = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.timeout(timeout):
-                await self._write(Call(id, method, pack(body)))
+                await self._write(Call(id, method, body))
                 answer = await answered
         except TimeoutError:
             raise TimedOut(f"No answer to {method} in {timeout:g} s.") from None
@@ -84,7 +84,7 @@ class Peer:
         return answer.body
 
     async def tell(self, method: str, body: Any) -> None:
-        await self._write(Call(None, method, pack(body)))
+        await self._write(Call(None, method, body))
 
     async def receive(self, data: bytes) -> None:
         """Raises `Refused` for bytes that are no frame."""

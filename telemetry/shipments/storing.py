@@ -38,25 +38,31 @@ def store(node: Node, spool: UUID, entries: list[Entry]) -> list[str]:
         return []
     sources = {entry.source for entry in entries}
     found = targets.find(node, sources)
-    known = [entry for entry in entries if entry.source in found]
-
-    pieces: dict[int, list[bytes]] = defaultdict(list)
-    for entry in known:
-        target = found[entry.source]
+    logs: dict[int, list[bytes]] = defaultdict(list)
+    problems, positions = {}, {}
+    for entry in entries:
+        target = found.get(entry.source)
+        if entry.position == FORGET or (target and entry.position):
+            positions[entry.source] = entry.position
+        if target is None:
+            continue
         if entry.lines:
-            pieces[target.log_id].append(_with_fields(entry.lines, target.origin))
+            logs[target.log_id].append(_with_fields(entry.lines, target.origin))
         elif entry.gap:
-            pieces[target.log_id].append(msgspec.json.encode(gap_line(entry, target)) + b"\n")
+            logs[target.log_id].append(msgspec.json.encode(gap_line(entry, target)) + b"\n")
+        if entry.problem is not None:
+            problems[entry.source] = entry.problem
 
-    for source, problem in {e.source: e.problem for e in known if e.problem is not None}.items():
+    for source, problem in problems.items():
         if (model := found[source].model) and (id := found[source].compute_id):
             model.objects.filter(id=id).update(log_problem=problem.replace("\0", "")[:255])
-    _keep_positions(node, spool, [e for e in entries if e.source in found or e.position == FORGET])
+    _keep_positions(node, spool, positions)
     sql.rows(_MOVE_MARK, [node.id, spool, max(entry.offset for entry in entries)])
+    unknown = sorted(sources - found.keys())
     # Last, since other nodes wait for these logs from then until the commit.
-    if pieces:
-        ingest.append_many([(log, b"".join(parts)) for log, parts in pieces.items()], from_node=True)
-    return sorted(sources - found.keys())
+    if logs:
+        ingest.append_many([(log, b"".join(parts)) for log, parts in logs.items()], from_node=True)
+    return unknown
 
 
 def gap_line(entry: Entry, target: Target) -> dict[str, Any]:
@@ -80,8 +86,7 @@ def _with_fields(lines: bytes, fields: dict[str, str]) -> bytes:
     return (b"\n" + lines).replace(b"\n{", b"\n" + msgspec.json.encode(fields)[:-1] + b",")[1:]
 
 
-def _keep_positions(node: Node, spool: UUID, entries: list[Entry]) -> None:
-    latest = {entry.source: entry.position for entry in entries if entry.position is not None}
+def _keep_positions(node: Node, spool: UUID, latest: dict[str, bytes]) -> None:
     if forgotten := [source for source, position in latest.items() if position == FORGET]:
         node.source_marks.filter(source__in=forgotten).delete()
     if kept := {source: position.hex() for source, position in latest.items() if position != FORGET}:
