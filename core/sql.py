@@ -40,7 +40,8 @@ _set_up: WeakSet[Any] = WeakSet()
 
 def rows(query: str, parameters: Mapping[str, Any] | Sequence[Any] | None = None) -> list[tuple[Any, ...]]:
     """The text of `query` must not vary with its values, and one plan must suit them all."""
-    connection = connections["default"]
+    values = parameters.values() if isinstance(parameters, Mapping) else parameters or ()
+    bulk, connection = _is_bulk(values), connections["default"]
     connection.ensure_connection()
     raw = connection.connection
     with connection.wrap_database_errors:
@@ -48,9 +49,10 @@ def rows(query: str, parameters: Mapping[str, Any] | Sequence[Any] | None = None
             raw.execute("SET plan_cache_mode = force_generic_plan")
             raw.adapters.register_dumper(_Bigints, _BigintsDumper)
             _set_up.add(raw)
-        if (bulk := _is_bulk(parameters)) and connection.in_atomic_block:
-            # A generic plan is made for ten values, and looks each up by itself.
-            raw.execute("SET LOCAL plan_cache_mode = force_custom_plan")
+        if bulk and connection.in_atomic_block:
+            # A generic plan is made for ten values. One fitted to them is better, but copies them all.
+            mode = "generic" if bytes in map(type, values) else "custom"
+            raw.execute(f"SET LOCAL plan_cache_mode = force_{mode}_plan")
         binary = Cursor(raw)
     binary.format = Format.BINARY
     wrap = connection.make_debug_cursor if connection.queries_logged else connection.make_cursor
@@ -63,9 +65,8 @@ def rows(query: str, parameters: Mapping[str, Any] | Sequence[Any] | None = None
         return binary.fetchall() if binary.rownumber is not None else []
 
 
-def _is_bulk(parameters: Mapping[str, Any] | Sequence[Any] | None) -> bool:
+def _is_bulk(values: Iterable[Any]) -> bool:
     """A plan made while a table was small lasts until it is next analysed, and scans it for each value."""
-    values = parameters.values() if isinstance(parameters, Mapping) else parameters or ()
     return any(len(value) > _MANY[type(value)] for value in values if type(value) in _MANY)
 
 

@@ -21,8 +21,6 @@ FORMAT = 1
 # A larger write is stored as several batches, so that reading any one takes little memory.
 MAX_LINES = 8192
 MAX_BYTES = 4 * 2**20
-# A batch up to this size fits a page of PostgreSQL as it is.
-PLAIN_BYTES = 4096
 _LZ4 = pa.Codec("lz4_raw")
 
 # The sections of a batch. First, for each line, one bit for each column that it has a value in. Then, for
@@ -100,7 +98,7 @@ def _cut(values: Any, places: NDArray[np.int32]) -> pa.Array:
 
 
 def _packed(raw: memoryview) -> Any:
-    return raw if len(raw) <= PLAIN_BYTES else min(raw, _LZ4.compress(raw), key=len)
+    return min(raw, _LZ4.compress(raw, asbytes=True), key=len)
 
 
 class Batches:

@@ -25,6 +25,7 @@ _LOCK = """
         SELECT FROM logs_log WHERE id = ANY(%s::bigint[]) ORDER BY id FOR NO KEY UPDATE
     ) locked
 """
+_MANY_LOGS = 100
 # The rows of two tables of numbers. One has a column for each log, and the other for each batch.
 _LOG = ("lines", "billed", "first_batch", "last_batch")
 _BATCH = ("lines", "first_ts", "last_ts", "kept", "counted", "billed", "raw", "size", "start", "skip")
@@ -128,6 +129,9 @@ class Write:
         others = [*self.riders, self._used()] if self._usage else self.riders
         for other in others:
             parameters |= other.parameters
+        if len(ids) > _MANY_LOGS:
+            # PostgreSQL reads a row twice if it changed while the statement waited. So wait in a short one.
+            sql.rows(_LOCK, [sql.bigints(ids[:1])])
         if len(ids) > 1:
             sql.rows(_LOCK, [parameters["ids"]])
         return dict(sql.rows(_statement(tuple(other.query for other in others)), parameters))
