@@ -129,8 +129,9 @@ def _tell_of_requests(admission: Admission) -> list[sql.Statement]:
         wanted &= np.array([app is not None for app in apps])[parsed.sources]
     if not len(rows := wanted.nonzero()[0]):
         return []
-    answers = requests_seen.send(Log, lines=parsed.lines, rows=rows, apps=apps, sources=parsed.sources[rows])
-    return [statement for _, statement in answers if isinstance(statement, sql.Statement)]
+    told = {"lines": parsed.lines, "rows": rows, "apps": apps, "sources": parsed.sources[rows]}
+    answers: list[Any] = requests_seen.send(Log, **told)
+    return [statement for _, statement in answers if statement]
 
 
 def _account(write: Write, admission: Admission, outcomes: list[Outcome]) -> Counter[tuple[UUID, int]]:

@@ -1,7 +1,10 @@
 """Decodes lines of JSON. With msgspec and then tuples, it takes two thirds of the time of Arrow's reader."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import chain
+from operator import itemgetter
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -19,8 +22,8 @@ MAX_DEPTH = 64
 DETAILS = frozenset({"wake", "since", "until", "lines", "reason"})
 
 
-class _Short(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    """The columns of `LINE` that most writers keep to, as written. Each further one slows every line."""
+class _Output(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """The first columns of `LINE`, as written. Each further one slows every line, so few are tried first."""
 
     ts: str | None = None
     kind: Literal["output", "request", "platform"] | None = "output"
@@ -28,6 +31,9 @@ class _Short(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     version: str | None = None
     stream: Literal["stdout", "stderr"] | None = None
     message: str | None = None
+
+
+class _Request(_Output, gc=False):
     method: str | None = None
     path: str | None = None
     status: Annotated[int, msgspec.Meta(ge=0, le=999)] | None = None
@@ -36,7 +42,7 @@ class _Short(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     request_id: str | None = None
 
 
-class _Line(_Short, gc=False):
+class _Line(_Request, gc=False):
     event: str | None = None
     trace_id: str | None = None
     span_id: str | None = None
@@ -48,14 +54,17 @@ class _Line(_Short, gc=False):
 
 # A body is decoded this much at a time, which bounds the objects alive and what one odd line slows down.
 _STEP_BYTES = 2**19
+# Lines with more names of their own than this among them are decoded one by one.
+_MAX_OTHERS, _SAMPLE_LINES = 100, 64
 _COLUMNS = LINE.set(0, pa.field("ts", pa.string()))
 _TYPES = _COLUMNS.types
-_WRITTEN, _SHORT = (pa.struct(list(_COLUMNS)[: len(kind.__struct_fields__)]) for kind in (_Line, _Short))
 FIELDS = frozenset(LINE.names) - {"details"}
 _CHOICES = {"kind": schema.KINDS, "stream": schema.STREAMS}
 _BAD_LINE = (ValueError, msgspec.MsgspecError, RecursionError)
-_decode_short = msgspec.json.Decoder(_Short).decode_lines
-_decode_long = msgspec.json.Decoder(_Line).decode_lines
+_decode_as = {kind: msgspec.json.Decoder(kind).decode_lines for kind in (_Output, _Request, _Line)}
+_ROW_TYPES = {kind: pa.struct(list(_COLUMNS)[: len(kind.__struct_fields__)]) for kind in _decode_as}
+_decode_objects = msgspec.json.Decoder(dict).decode_lines
+_encode_lines = msgspec.json.Encoder().encode_lines
 _decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
 
@@ -76,7 +85,7 @@ def decode(body: bytes, details: frozenset[str]) -> Decoded:
     batches, places, ends, total = [], [], [], 0
     for start, text in _steps(body or b"\n"):
         breaks = (np.frombuffer(text, np.uint8) == ord("\n")).nonzero()[0]
-        if lines := _usual_lines(text, breaks):
+        if lines := _usual_lines(text, breaks, details):
             places.append(np.arange(total, total + len(breaks)))
         else:
             good, bad = _line_by_line(bytes(text), total, details)
@@ -96,9 +105,11 @@ def with_attribute(attributes: str | None, name: str, value: Any) -> bytes:
 
 def _columns(lines: list[Any]) -> pa.RecordBatch:
     """They are all of one class."""
-    written = _WRITTEN if lines and type(lines[0]) is _Line else _SHORT
-    columns = pa.array(list(map(astuple, lines)), written).flatten()
-    columns += [pa.nulls(len(lines), kind) for kind in _TYPES[len(columns) :]]
+    kind, rows = type(lines[0]) if lines else _Output, map(astuple, lines)
+    if kind not in _ROW_TYPES:
+        kind, rows = _Line, map(itemgetter(slice(len(_TYPES))), rows)
+    columns = pa.array(list(rows), _ROW_TYPES[kind]).flatten()
+    columns += [pa.nulls(len(lines), rest) for rest in _TYPES[len(columns) :]]
     return pa.RecordBatch.from_arrays(columns, schema=_COLUMNS)
 
 
@@ -111,25 +122,65 @@ def _steps(body: bytes) -> Iterator[tuple[int, memoryview]]:
         start = end
 
 
-def _usual_lines(text: memoryview, breaks: NDArray[np.int64]) -> list[Any] | None:
-    """If every line is one well-formed object, and has only known fields."""
+def _usual_lines(text: memoryview, breaks: NDArray[np.int64], details: frozenset[str]) -> list[Any] | None:
+    """If every line is one well-formed object."""
     # msgspec takes any white space between objects. With this, their number shows that each has its own line.
     view = np.frombuffer(text, np.uint8)
     lasts = view[breaks - 1 - (view[breaks - 1] == ord("\r"))]
     if (lasts != ord("}")).any() or (view[breaks[:-1] + 1] != ord("{")).any():
         return None
-    try:
-        lines: list[Any]
+    attempts: list[Callable[[], list[Any]]] = [
+        lambda: _decode_as[_Output](text),
+        lambda: _decode_as[_Request](text),
+        lambda: _with_attributes(text),
+        # The first lines mostly show all the names in use.
+        lambda: _with_others(text, text[: breaks[:_SAMPLE_LINES][-1]], details),
+        lambda: _with_others(text, text, details),
+    ]
+    for attempt in attempts:
         try:
-            lines = _decode_short(text)
+            lines = attempt()
         except msgspec.ValidationError:
-            lines = _decode_long(text)
-            for line in lines:
-                if line.attributes is not None:
-                    line.attributes = _object_text(line.attributes)
-    except _BAD_LINE:
-        return None
-    return lines if len(lines) == len(breaks) else None
+            continue
+        except _BAD_LINE:
+            break
+        return lines if len(lines) == len(breaks) else None
+    return None
+
+
+def _with_attributes(text: memoryview) -> list[Any]:
+    lines: list[Any] = _decode_as[_Line](text)
+    for line in lines:
+        if line.attributes is not None:
+            line.attributes = _object_text(line.attributes)
+    return lines
+
+
+def _with_others(text: memoryview, sample: memoryview, details: frozenset[str]) -> list[Any]:
+    """Takes the fields of `_Line`, and those that the sample has."""
+    given = dict.fromkeys(chain.from_iterable(_decode_objects(sample)))
+    names = tuple(name for name in given if name not in FIELDS)
+    if not 0 < len(names) <= _MAX_OTHERS or "details" in names:
+        raise msgspec.ValidationError
+    decode_wide, only_others = _wider(names)
+    lines, plain = decode_wide(text), details.isdisjoint(names)
+    objects = _encode_lines(msgspec.convert(lines, only_others, from_attributes=True)).split(b"\n")
+    for line, others in zip(lines, objects, strict=False):
+        if plain and line.attributes is None and (len(others) <= 2 * MAX_DEPTH or not _may_be_deep(others)):
+            line.attributes = others if len(others) > len("{}") else None
+        else:
+            _add_others(line, _decode(others), details)
+    return lines
+
+
+@lru_cache(maxsize=64)
+def _wider(names: tuple[str, ...]) -> tuple[Callable[[memoryview], list[Any]], Any]:
+    """A decoder of lines that have these fields too, and the type of a list of just these."""
+    renamed = {f"other_{at}": name for at, name in enumerate(names)}
+    fields = [(field, Any, msgspec.UNSET) for field in renamed]
+    wide = msgspec.defstruct("Wide", fields, bases=(_Line,), rename=renamed, gc=False)
+    others: Any = msgspec.defstruct("Others", fields, rename=renamed, gc=False)
+    return msgspec.json.Decoder(wide).decode_lines, list[others]
 
 
 def _line_by_line(
@@ -157,11 +208,15 @@ def _line(text: bytes, details: frozenset[str]) -> _Line:
         line = msgspec.convert(fields, _Line)
     except msgspec.ValidationError:
         line = msgspec.convert(fields | _choices(fields), _Line)
+    _add_others(line, others, details)
+    return line
+
+
+def _add_others(line: _Line, others: dict[str, Any], details: frozenset[str]) -> None:
     if not details.isdisjoint(others):
         own = details if line.kind == "platform" else {"wake"}
         line.details = _object_text({name: others.pop(name) for name in tuple(others) if name in own})
     line.attributes = _object_text(_merged(line.attributes, others) if line.attributes else others)
-    return line
 
 
 def _choices(fields: dict[str, Any]) -> dict[str, str]:
@@ -178,9 +233,13 @@ def _object_text(members: Any) -> Any:
     if not members:
         return None
     text = _encode(members)
-    if len(text) > 2 * MAX_DEPTH and text.count(b"[") + text.count(b"{") > MAX_DEPTH:
+    if len(text) > 2 * MAX_DEPTH and _may_be_deep(text):
         _check_depth([members])
     return text
+
+
+def _may_be_deep(text: bytes) -> bool:
+    return text.count(b"[") + text.count(b"{") > MAX_DEPTH
 
 
 def _check_depth(level: list[Any]) -> None:

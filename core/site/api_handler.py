@@ -36,9 +36,8 @@ class ApiHandler(ASGIHandler):
 
     def __init__(self, other_requests: Any) -> None:
         self._view_middleware = self._template_response_middleware = self._exception_middleware = ()
-        self._middleware_chain: Any = convert_exception_to_response(self._get_response)  # type: ignore[attr-defined]
-        for middleware in (finish_response, XFrameOptionsMiddleware, SecurityMiddleware):
-            self._middleware_chain = middleware(self._middleware_chain)
+        chain: Any = convert_exception_to_response(self._get_response)  # type: ignore[attr-defined]
+        self._middleware_chain = SecurityMiddleware(XFrameOptionsMiddleware(finish_response(chain)))
         self.other_requests = other_requests
         self.threads = ThreadPoolExecutor(MAX_THREADS, "api")
 

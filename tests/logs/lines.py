@@ -3,6 +3,8 @@
 import json
 import warnings
 
+from hypothesis import strategies as st
+
 LOG = "/v1/apps/api/logs"
 
 
@@ -40,3 +42,14 @@ def messages(client, url=LOG, **query):
     return [
         line.get("message") or line.get("path") or line.get("event") for line in read(client, url, **query)
     ]
+
+
+JSON = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**63)
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)

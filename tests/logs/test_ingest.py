@@ -15,7 +15,7 @@ from core.audit import SYSTEM
 from core.models import Plan
 from logs import bodies, catalog, compaction, ingest, policy, query, signals
 from tests.conftest import key_client
-from tests.logs.lines import LOG, at, messages, ndjson, post, read, write
+from tests.logs.lines import JSON, LOG, at, messages, ndjson, post, read, write
 
 pytestmark = pytest.mark.usefixtures("app")
 
@@ -99,15 +99,6 @@ def test_a_nan_in_attributes_does_not_cost_the_line(member):
     assert read(member)[0]["attributes"] == {"loss": "NaN"}
 
 
-JSON = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers(-(2**63), 2**63)
-    | st.floats(allow_nan=False, allow_infinity=False)
-    | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
-    max_leaves=5,
-)
 ANY_LINE = st.fixed_dictionaries(
     {"ts": st.just(at(1)), "kind": st.just("request")},
     optional={
