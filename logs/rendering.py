@@ -6,6 +6,7 @@ A line's text is joined from its columns in Arrow, which is twice as fast as enc
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -31,27 +32,27 @@ class Chunk:
     labels: Mapping[int, dict[str, str]] | None = None
 
     def ndjson(self) -> bytes:
-        return _joined(*self._objects(self._cursors()), _text("\n"))
+        return _joined(*self._objects(self._cursors()), "\n")
 
     def events(self) -> bytes:
         ids = self._cursors()
-        return _joined(_text("id: "), *ids, _text("\ndata: "), *self._objects(ids), _text("\n\n"))
+        return _joined("id: ", *ids, "\ndata: ", *self._objects(ids), "\n\n")
 
     def dicts(self) -> list[dict[str, Any]]:
         return _decoder.decode_lines(self.ndjson())
 
     def _cursors(self) -> list[Any]:
         names = ("ts", "log", "seq") if self.prefix == cursors.SEARCH_PREFIX else ("ts", "seq")
-        parts = [pa.scalar(self.prefix, pa.string())]
+        parts: list[Any] = [self.prefix]
         for name in names:
-            parts += [_text("_"), schema.whole(self.lines[name]).view(pa.int64()).cast(pa.string())]
+            parts += ["_", schema.whole(self.lines[name]).view(pa.int64()).cast(pa.string())]
         return parts
 
     def _objects(self, ids: list[Any]) -> list[Any]:
         """Each member but the last brings the comma after it."""
         # Arrow writes `2026-01-31 12:00:00.000000000`, always 29 bytes.
         stamps = schema.whole(self.lines["ts"]).view(pa.timestamp("ns")).cast(pa.string())
-        parts = [_text('{"ts":"'), pc.binary_replace_slice(stamps, 10, 11, "T"), _text('Z",')]
+        parts = ['{"ts":"', pc.binary_replace_slice(stamps, 10, 11, "T"), 'Z",']
         for name in schema.LINE.names[1:]:
             if not schema.is_empty(self.lines[name]):
                 parts += _member(name, schema.whole(self.lines[name]))
@@ -59,7 +60,7 @@ class Chunk:
             logs, places = np.unique(schema.integers(self.lines["log"]), return_inverse=True)
             members = [_encoder.encode(self.labels[log])[1:-1] + b"," for log in logs.tolist()]
             parts.append(pa.array(members, pa.string()).take(places))
-        return [*parts, _text('"cursor":"'), *ids, _text('"}')]
+        return [*parts, '"cursor":"', *ids, '"}']
 
 
 def _member(name: str, column: pa.Array) -> list[Any]:
@@ -75,7 +76,7 @@ def _member(name: str, column: pa.Array) -> list[Any]:
             return [keys, _encoded(column)]
         start, end = f'{start}"', '",'
     if not column.null_count:
-        return [_text(start), column, _text(end)]
+        return [start, column, end]
     # With the column as the separator, a null in it gives a null.
     return [pc.binary_join_element_wise(_text(start), _text(end), column)]
 
@@ -92,5 +93,9 @@ def _encoded(column: pa.Array) -> pa.Array:
 
 
 def _joined(*parts: Any) -> bytes:
-    lines = pc.binary_join_element_wise(*parts, _text(""), options=_NULL_AS_NOTHING)
+    """A part is a column or a string. Each costs time for every line, so adjacent strings are made one."""
+    fewer = []
+    for fixed, run in groupby(parts, lambda part: isinstance(part, str)):
+        fewer += [pa.scalar("".join(run), pa.string())] if fixed else run
+    lines = pc.binary_join_element_wise(*fewer, _text(""), options=_NULL_AS_NOTHING)
     return schema.text_bytes(lines).tobytes()
