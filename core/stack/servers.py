@@ -22,7 +22,8 @@ POSTGRES_SETTINGS = {
     "unix_socket_permissions": "0700",
     # Enough for the worker and eight web processes, with full pools.
     "max_connections": "200",
-    "shared_buffers": "128MB",
+    # Fresh lines fill whatever is given, and the system caches the same files.
+    "shared_buffers": "64MB",
     "max_wal_size": "1GB",
     "timezone": "UTC",
     # Compiling a plan costs more than any of our queries takes.
