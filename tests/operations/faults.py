@@ -2,11 +2,13 @@
 
 import errno
 import os
+import re
 import signal
 import tempfile
 import time
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import click
 import psutil
@@ -104,12 +106,18 @@ def inflict(name, load, seconds=OUTAGE_SECONDS):
     return result | load.account() | {"surprises": surprises}
 
 
+def heap_bytes(process):
+    """Its share of memory that no file backs. Its share of libraries changes with what else is running."""
+    rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+    return int(re.search(r"Pss_Anon: +(\d+) kB", rollup)[1]) * 1024
+
+
 def footprint(cluster):
     """MB of memory in our own processes, their open sockets, and PostgreSQL's connections."""
     ours = [psutil.Process(p.process.pid) for n, p in cluster.parts.items() if n.rstrip("123") in OUR_ROLES]
     ours += [child for process in ours for child in process.children()]
     connections = psutil.Process(cluster.parts["postgres"].process.pid).children()
-    memory = sum(process.memory_full_info().pss for process in ours) // 10**6
+    memory = sum(map(heap_bytes, ours)) // 10**6
     return memory, sum(len(process.net_connections("all")) for process in ours), len(connections)
 
 
