@@ -54,8 +54,9 @@ class _Line(_Request, gc=False):
 
 # A body is decoded this much at a time, which bounds the objects alive and what one odd line slows down.
 _STEP_BYTES = 2**19
-# Lines with more names of their own than this among them are decoded one by one.
-_MAX_OTHERS, _SAMPLE_LINES = 100, 64
+# Lines whose own field names come to more characters than this are decoded one by one.
+_MAX_NAME_TEXT = 2048
+_SAMPLE_LINES = 64
 _COLUMNS = LINE.set(0, pa.field("ts", pa.string()))
 _TYPES = _COLUMNS.types
 FIELDS = frozenset(LINE.names) - {"details"}
@@ -160,7 +161,9 @@ def _with_others(text: memoryview, sample: memoryview, details: frozenset[str]) 
     """Takes the fields of `_Line`, and those that the sample has."""
     given = dict.fromkeys(chain.from_iterable(_decode_objects(sample)))
     names = tuple(name for name in given if name not in FIELDS)
-    if not 0 < len(names) <= _MAX_OTHERS or "details" in names:
+    # Each line gets room for every name, which many tiny lines must not multiply.
+    room = len(names) * np.count_nonzero(np.frombuffer(text, np.uint8) == ord("{"))
+    if not 0 < room <= len(text) or sum(map(len, names)) > _MAX_NAME_TEXT or "details" in names:
         raise msgspec.ValidationError
     decode_wide, only_others = _wider(names)
     lines, plain = decode_wide(text), details.isdisjoint(names)

@@ -96,6 +96,7 @@ def _joined(*parts: Any) -> bytes:
     """A part is a column or a string. Each costs time for every line, so adjacent strings are made one."""
     fewer = []
     for fixed, run in groupby(parts, lambda part: isinstance(part, str)):
-        fewer += [pa.scalar("".join(run), pa.string())] if fixed else run
+        alike = list(run)
+        fewer += [pa.scalar("".join(alike), pa.string())] if fixed else alike
     lines = pc.binary_join_element_wise(*fewer, _text(""), options=_NULL_AS_NOTHING)
     return schema.text_bytes(lines).tobytes()

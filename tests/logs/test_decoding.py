@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -38,3 +39,13 @@ def test_lines_decode_together_as_they_do_one_by_one(lines):
     text = "".join(json.dumps(line) + "\n" for line in lines)
     # A blank line sends all the lines near it the slow way.
     assert decoded(text) == decoded(text + "\n")
+
+
+def test_many_names_do_not_multiply_the_memory_of_many_tiny_lines():
+    body = json.dumps({f"n{number}": 1 for number in range(400)}).encode() + b"\n" + b"{}\n" * 20_000
+    tracemalloc.start()
+    try:
+        assert len(ndjson.decode(body, ndjson.DETAILS).lines) == 20_001
+        assert tracemalloc.get_traced_memory()[1] < 30 * 2**20
+    finally:
+        tracemalloc.stop()

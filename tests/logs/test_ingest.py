@@ -289,3 +289,12 @@ def test_a_huge_instance_name_over_the_rate_limit_is_cut_in_its_gap(member):
 def test_two_objects_on_a_line_are_refused_whatever_follows(member, rest):
     answer = write(member, b'{"message": "a"}{"message": "b"}\n' + rest)
     assert (answer["accepted"], answer["errors"][0]["line"]) == (0, 1)
+
+
+def test_one_write_to_hundreds_of_logs_numbers_each_by_itself(project):
+    logs = [catalog.app_log(applications.ensure_app(project, f"a{n}")) for n in range(120)]
+    for _ in range(2):
+        ingest.append_many([(log, [{"message": str(log.id)}] * (1 + n % 3)) for n, log in enumerate(logs)])
+    for n, log in enumerate(logs):
+        assert [line["message"] for line in query.read(log)] == [str(log.id)] * 2 * (1 + n % 3)
+        assert query.window_of(log.id).ceiling == 2 * (1 + n % 3)
