@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, count
 from operator import itemgetter
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -258,9 +258,13 @@ def _check_depth(level: list[Any]) -> None:
 
 
 def _merged(attributes: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
-    """A name that is taken gets a leading underscore, so that neither value is lost."""
+    """A name that is taken gets a leading underscore and, if need be, a number. So no value is lost."""
+    numbers = count(2)
     for name, value in others.items():
-        attributes[f"_{name}" if name in attributes else name] = value
+        free = f"_{name}" if name in attributes else name
+        while free != name and (free in attributes or free in others):
+            free = f"_{name}_{next(numbers)}"
+        attributes[free] = value
     return attributes
 
 

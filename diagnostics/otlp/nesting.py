@@ -10,6 +10,7 @@ from uuid import UUID
 
 from django.db import transaction
 
+from core import sql
 from diagnostics.models import AwaitedSpan
 from diagnostics.usage import rollups, runs
 from telemetry.traces.models import Span
@@ -21,12 +22,14 @@ MAX_DEPTH = 100
 
 SpanKey = tuple[str, str]
 
+# Not the usage lock, which plain spans would then wait for behind every other writer of usage.
+_LOCK = "SELECT FROM pg_advisory_xact_lock{}(hashtextextended(%s, 0))"
 
-@transaction.atomic
+
 def resume(project_id: UUID, stored: Iterable[SpanRecord]) -> None:
     """Call it once they are committed: a plain span can join two that have usage."""
     # A search that is under way may have missed them. This waits until it has said what it awaits.
-    rollups.lock(project_id)
+    sql.rows(_LOCK.format("_shared"), [f"nesting {project_id}"])
     arrived = {(span.trace_id, span.span_id) for span in stored}
     awaited = AwaitedSpan.objects.filter(project_id=project_id, trace_id__in={trace for trace, _ in arrived})
     if trace_ids := {key[0] for key in awaited.values_list("trace_id", "span_id") if key in arrived}:
@@ -43,6 +46,7 @@ def discount(
 ) -> None:
     """`arrived` are spans that are not stored yet, and `counted` those of them that have usage."""
     rollups.lock(project_id)
+    sql.rows(_LOCK.format(""), [f"nesting {project_id}"])
     known = {(span.trace_id, span.span_id): span for span in arrived}
     awaited = AwaitedSpan.objects.filter(project_id=project_id, trace_id__in=trace_ids)
     waiting = {(row.trace_id, row.span_id): row.pk for row in awaited}

@@ -1,8 +1,7 @@
-"""Stores what an OTLP request holds: all of it, or none."""
+"""Stores what an OTLP request holds, in one transaction."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from django.db import transaction
@@ -36,10 +35,9 @@ def receive_logs(key: Key, body: bytes, media: str) -> logs_service_pb2.ExportLo
     request = wire.parse(body, media, logs_service_pb2.ExportLogsServiceRequest)
     protobuf, problems = request.SerializeToString(), []
     resources = _holding(_unparsed(protobuf), "scope_logs", "log_records")
-    watched = holds_marker(protobuf)
-    with transaction.atomic() if watched else nullcontext():
+    with transaction.atomic():
         batches = _batches(key, resources)
-        if watched:
+        if holds_marker(protobuf):
             parsed = _holding(request.resource_logs, "scope_logs", "log_records")
             for resource, batch in zip(parsed, batches, strict=True):
                 read_logs(resource, batch)

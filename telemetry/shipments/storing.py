@@ -53,16 +53,15 @@ def store(node: Node, spool: UUID, entries: list[Entry]) -> list[str]:
         if entry.problem is not None:
             problems[entry.source] = entry.problem
 
+    # Logs are locked before the other rows, as when an app or a node is removed.
+    if logs:
+        ingest.append_many([(log, b"".join(parts)) for log, parts in logs.items()], from_node=True)
     for source, problem in problems.items():
         if (model := found[source].model) and (id := found[source].compute_id):
             model.objects.filter(id=id).update(log_problem=problem.replace("\0", "")[:255])
     _keep_positions(node, spool, positions)
     sql.rows(_MOVE_MARK, [node.id, spool, max(entry.offset for entry in entries)])
-    unknown = sorted(sources - found.keys())
-    # Last, since other nodes wait for these logs from then until the commit.
-    if logs:
-        ingest.append_many([(log, b"".join(parts)) for log, parts in logs.items()], from_node=True)
-    return unknown
+    return sorted(sources - found.keys())
 
 
 def gap_line(entry: Entry, target: Target) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from tests.logs.lines import JSON
 NAMES = st.sampled_from(
     ["level", "wake", "reason", "details", "other_0", "other_1", "__class__", 'a"b', "é", ""]
 )
+CLASHING = st.sampled_from(["a", "_a", "__a", "_a_2", "_a_3"])
 LINE = st.builds(
     lambda known, others: known | others,
     st.fixed_dictionaries(
@@ -49,3 +50,10 @@ def test_many_names_do_not_multiply_the_memory_of_many_tiny_lines():
         assert tracemalloc.get_traced_memory()[1] < 30 * 2**20
     finally:
         tracemalloc.stop()
+
+
+@given(held=st.sets(CLASHING, min_size=1), loose=st.lists(CLASHING, unique=True))
+def test_no_value_is_lost_when_names_clash(held, loose):
+    line = {"attributes": {name: f"held {name}" for name in held}} | {name: name for name in loose}
+    [stored], _ = decoded(json.dumps(line) + "\n")
+    assert sorted(stored["attributes"].values()) == sorted([*line["attributes"].values(), *loose])

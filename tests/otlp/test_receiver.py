@@ -284,3 +284,10 @@ def test_the_official_sdk_and_a_chunked_body_reach_the_running_product(stack):
     [checkout] = member.get(f"/v1/traces/{paid['trace_id']}").json()["spans"]
     assert (paid["message"], chunked["message"]) == ("paid", "chunked")
     assert (checkout["name"], checkout["span_id"]) == ("checkout", paid["span_id"])
+
+
+@pytest.mark.django_db(transaction=True)
+def test_logs_that_are_refused_make_no_app(member, project, settings):
+    settings.MIN_FREE_DISK_BYTES = 2**62
+    assert send(member, "logs", document("logs", [record("x")])).status_code == 503
+    assert not project.apps.exists()

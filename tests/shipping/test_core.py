@@ -3,15 +3,18 @@
 import json
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import timedelta
 
+import msgspec
 import pytest
+from django.db import connection
 from django.utils import timezone
 
-from core import nodes, sessions
+from core import applications, nodes, sessions
 from core.audit import SYSTEM
 from core.errors import Unavailable
-from core.models import Instance, Plan
+from core.models import Instance, Node, Plan
 from logs import catalog, ingest
 from telemetry.link import shipping
 from telemetry.node.shipping import position
@@ -186,3 +189,29 @@ def test_logs_state_has_each_machines_own_last_report(member, remote, instance, 
     assert state() == {str(far.id): (True, None), str(remote.id): (False, "over_plan")}
     nodes.remove_node(far, actor=SYSTEM)
     assert list(state()) == [str(remote.id)]
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("removed", ["app", "node"])
+def test_a_removal_amid_a_shipment_does_not_deadlock(app, remote, instance, monkeypatch, removed):
+    def remove():
+        try:
+            if removed == "app":
+                applications.delete_app(app, actor=SYSTEM)
+            else:
+                nodes.remove_node(Node.objects.get(id=remote.id), actor=SYSTEM)
+        finally:
+            connection.close()
+
+    def slowly(*arguments, **options):
+        monkeypatch.undo()
+        removals.append(pool.submit(remove))
+        wait(removals, timeout=1)
+        return ingest.append_many(*arguments, **options)
+
+    ship(remote, entry(1))
+    monkeypatch.setattr(ingest, "append_many", slowly)
+    removals = []
+    with ThreadPoolExecutor(1) as pool:
+        assert ship(remote, msgspec.structs.replace(entry(2), problem="")) == []
+    assert [removal.exception() for removal in removals] == [None]
