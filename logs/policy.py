@@ -72,14 +72,14 @@ def policies(log_ids: Iterable[int]) -> dict[int, Policy]:
 
 
 def of_log(log: Log) -> Policy:
-    for found in policies([log.id]).values():
-        return found
+    if found := policies([log.id]):
+        return found[log.id]
     raise NotFound("This log has been deleted.")
 
 
 def of_app_named(project: Project, name: str) -> Policy:
-    for found in _read(_BY_NAME, project.id, name).values() if "\0" not in name else ():
-        return found
+    if "\0" not in name and (found := _read(_BY_NAME, project.id, name)):
+        return next(iter(found.values()))
     return policy_for(lookups.get_app(project, name))
 
 
