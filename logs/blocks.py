@@ -1,12 +1,10 @@
 """The lasting form of lines: a zstd Parquet file, with a zone map and a sketch for its row groups.
 
-Request lines have row groups of their own, so a query for them reads no text, and so do failed ones among
-many. Within each sort, lines are in time order. Columns with no value in the whole block are left out.
+`logs.layout` makes the row groups. Columns with no value in the whole block are left out.
 """
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,15 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from logs import schema, sketch
+from logs import layout, schema, sketch, uuids
 from logs.models import Block
 
-FORMAT = 1
-# A row group is the least that a query reads. These keep that to a millisecond or two.
-GROUP_LINES = 8192
-GROUP_BYTES = 2 * 2**20
-# For text. Numbers and random ids gain nothing from a level above 1.
-ZSTD_LEVEL = 7
+# In format 1, a row group was in time order too. Both are read in the same way.
+FORMAT = 2
 
 GROUP = np.dtype(
     [
@@ -44,7 +38,7 @@ GROUP = np.dtype(
 # The other columns have few distinct values, and use dictionaries.
 _ENCODINGS = {
     **dict.fromkeys(("ts", "seq"), "DELTA_BINARY_PACKED"),
-    **dict.fromkeys(("message", "path", "attributes", "details"), "PLAIN"),
+    **dict.fromkeys(schema.FREE_TEXT, "DELTA_BYTE_ARRAY"),
     **dict.fromkeys(("request_id", "trace_id", "span_id"), "DELTA_LENGTH_BYTE_ARRAY"),
     **dict.fromkeys(("bytes", "duration_ms"), "BYTE_STREAM_SPLIT"),
 }
@@ -52,22 +46,14 @@ _BITS = {name: 1 << at for at, name in enumerate(schema.STORED.names)}
 _TYPES = dict(zip(schema.STORED.names, schema.STORED.types, strict=True))
 _NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
 _KINDS = pa.array(schema.KINDS)
-_FAILED = pa.scalar(500, pa.int16())
 
 
 def encode(lines: pa.Table) -> Block:
     """An unsaved block with the file in `data`. The caller sets its log, `kept` and `billed_bytes`."""
     stamps, sequence, received = (schema.integers(lines[name]) for name in ("ts", "seq", "received"))
     kinds = schema.whole(pc.index_in(lines["kind"], value_set=_KINDS)).to_numpy()
-    order = np.lexsort((sequence, stamps))
     sizes = schema.line_sizes(lines)
-    columns = _columns(lines, stamps)
-
-    plan, sorts = [], _sorts(lines, kinds)[order]
-    for rows in (order[sorts == sort] for sort in range(3)):
-        if len(rows):
-            bounds = schema.split_points(sizes[rows], max_lines=GROUP_LINES, max_bytes=GROUP_BYTES)
-            plan += [rows[start:end] for start, end in pairwise(bounds)]
+    columns, plan = _columns(lines, stamps), layout.row_groups(lines, kinds, sizes)
     # Lines mostly arrive in order, so a row group can be taken from a short stretch of them. Otherwise,
     # taking each from a table in many chunks would copy all of it each time.
     if sum(np.ptp(rows) for rows in plan) > 4 * len(lines):
@@ -77,14 +63,13 @@ def encode(lines: pa.Table) -> Block:
     zones, keys = [], []
     with _writer(sink, columns) as writer:
         for rows in plan:
-            group = lines.slice(rows.min(), np.ptp(rows) + 1).select(columns.names).take(rows - rows.min())
-            stored = pa.array(stamps[rows] // _NANOSECONDS[columns[0].type.unit], columns[0].type)
-            writer.write_table(schema.with_column(group, "ts", stored), row_group_size=len(rows))
-            present = {name: group[name] for name in columns.names if not schema.is_empty(group[name])}
+            present = _take(lines, rows)
+            stored = [_as_stored(present.get(column.name), column.type, len(rows)) for column in columns]
+            writer.write_batch(pa.RecordBatch.from_arrays(stored, schema=columns), row_group_size=len(rows))
             keys.append(sketch.keys_of(present))
             zone = {
-                "first_ts": stamps[rows[0]],
-                "last_ts": stamps[rows[-1]],
+                "first_ts": stamps[rows].min(),
+                "last_ts": stamps[rows].max(),
                 "first_seq": sequence[rows].min(),
                 "last_seq": sequence[rows].max(),
                 "lines": len(rows),
@@ -118,32 +103,58 @@ def encode(lines: pa.Table) -> Block:
     )
 
 
-def _sorts(lines: pa.Table, kinds: np.ndarray) -> np.ndarray:
-    requests = kinds == schema.KINDS.index("request")
-    if np.count_nonzero(requests) <= GROUP_LINES:
-        return requests
-    return requests * (1 + schema.flags(pc.greater_equal(lines["status"], _FAILED)))
-
-
 def _columns(lines: pa.Table, stamps: np.ndarray) -> pa.Schema:
     # Deltas of times that are whole milliseconds would waste 20 bits a line as nanoseconds.
-    unit = next(unit for unit, ns in _NANOSECONDS.items() if not (stamps % ns).any())
-    columns = schema.STORED.set(0, pa.field("ts", pa.timestamp(unit, "UTC")))
-    return pa.schema([column for column in columns if not schema.is_empty(lines[column.name])])
+    unit = next(unit for unit, ns in _NANOSECONDS.items() if np.array_equal(stamps // ns * ns, stamps))
+    types = {name: kind for name, kind in _TYPES.items() if not schema.is_empty(lines[name])}
+    types["ts"] = pa.timestamp(unit, "UTC")
+    if "request_id" in types and uuids.are_all(lines["request_id"]):
+        types["request_id"] = pa.uuid()
+    return pa.schema(types)
+
+
+def _take(lines: pa.Table, rows: np.ndarray) -> dict[str, pa.Array]:
+    """The columns that have a value in these rows."""
+    start = rows.min()
+    stretch, places = lines.slice(start, rows.max() + 1 - start), rows - start
+    indices = pa.array(places)
+    return {
+        name: schema.whole(column.take(indices))
+        for name, column in zip(lines.column_names, stretch.columns, strict=True)
+        if not column.null_count
+        or (not schema.is_empty(column) and schema.flags(column.is_valid())[places].any())
+    }
+
+
+def _as_stored(column: pa.Array | None, kind: pa.DataType, count: int) -> pa.Array:
+    if column is None:
+        return pa.nulls(count, kind)
+    if column.type == kind:
+        return column
+    if kind == pa.uuid():
+        return uuids.from_text(column)
+    return pa.array(schema.integers(column) // _NANOSECONDS[kind.unit], kind)
+
+
+def _as_read(column: pa.Array) -> pa.Array:
+    if column.type == pa.uuid():
+        return uuids.to_text(column)
+    if pa.types.is_timestamp(column.type) and column.type != schema.TIME:
+        return pa.array(schema.integers(column) * _NANOSECONDS[column.type.unit], schema.TIME)
+    return column
 
 
 def _writer(sink: pa.BufferOutputStream, columns: pa.Schema) -> pq.ParquetWriter:
     encodings = {name: encoding for name, encoding in _ENCODINGS.items() if name in columns.names}
+    encodings |= {column.name: "PLAIN" for column in columns if column.type == pa.uuid()}
     return pq.ParquetWriter(
         sink,
         columns,
         compression="zstd",
-        compression_level={
-            name: ZSTD_LEVEL if encodings.get(name) == "PLAIN" else 1 for name in columns.names
-        },
+        compression_level=1,
         use_dictionary=[name for name in columns.names if name not in encodings],
         column_encoding=encodings,
-        data_page_size=2 * GROUP_BYTES,
+        data_page_size=2 * layout.GROUP_BYTES,
         write_statistics=["ts"],
         store_schema=False,
     )
@@ -166,14 +177,13 @@ class File:
         columns = {}
         if stored := [name for name in names if name in self._places and present & _BITS[name]]:
             reader = pq.ParquetReader()
-            reader.open(self._source, metadata=self._metadata, pre_buffer=False)
+            reader.open(
+                self._source, metadata=self._metadata, pre_buffer=False, arrow_extensions_enabled=True
+            )
             table = reader.read_row_groups(
                 [group], [self._places[name] for name in stored], use_threads=False
             )
-            columns = dict(zip(stored, map(schema.whole, table.columns), strict=True))
-        if "ts" in columns:
-            scale = _NANOSECONDS[columns["ts"].type.unit]
-            columns["ts"] = pa.array(schema.integers(columns["ts"]) * scale, schema.TIME)
+            columns = {name: _as_read(schema.whole(table[name])) for name in stored}
         if len(stored) < len(names):
             count = self._metadata.row_group(group).num_rows
             columns |= {name: pa.nulls(count, _TYPES[name]) for name in names if name not in columns}

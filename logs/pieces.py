@@ -24,8 +24,8 @@ logger = logging.getLogger(__name__)
 
 # A block goes to long-term storage once it is this large in memory, or has had no new line for an hour.
 SEAL_BYTES = 4 * 2**20
-# Small batches are joined in steps of this size. Joining them all would double the memory needed.
-_DECODE_BYTES = 2**19
+# Batches are fetched and joined in steps of this size. All at once would double the memory needed.
+_DECODE_BYTES = 2**21
 
 
 class Piece(NamedTuple):
@@ -128,20 +128,19 @@ def _load(run: Sequence[Piece]) -> pa.Table:
     for fresh, same in groupby(run, lambda piece: piece.file is None):
         group = list(same)
         if fresh:
-            data = dict(parts.fetch("logs_batch", [piece.id for piece in group]))
-            stored = [
-                batches.Stored(data[p.id], p.raw_bytes, p.lines, p.first_seq, p.first_received) for p in group
-            ]
             sizes = np.array([piece.raw_bytes for piece in group])
             bounds = schema.split_points(sizes, max_lines=len(group), max_bytes=_DECODE_BYTES)
-            for start, end in pairwise(bounds):
-                tables.append(
-                    pa.table(batches.Batches(stored[start:end]).read(schema.STORED.names), schema.STORED)
-                )
+            tables += [_load_batches(group[start:end]) for start, end in pairwise(bounds)]
             continue
         for piece in group:
             tables += parts.open_blocks({piece.id: piece.file or ""})[piece.id].read_all()
     return pa.concat_tables(tables)
+
+
+def _load_batches(run: Sequence[Piece]) -> pa.Table:
+    data = dict(parts.fetch("logs_batch", [piece.id for piece in run]))
+    stored = [batches.Stored(data[p.id], p.raw_bytes, p.lines, p.first_seq, p.first_received) for p in run]
+    return pa.table(batches.Batches(stored).read(schema.STORED.names), schema.STORED)
 
 
 def _seal(block: Block) -> None:

@@ -49,7 +49,10 @@ class Reader:
     def read(
         self, step: Sequence[Part], since: int = 0, until: int = times.LATEST, *, ends: slice = slice(None)
     ) -> list[pa.Table]:
-        """In no particular order. Of a row group's matches, only `ends` are needed. Raises `parts.Moved`."""
+        """In no particular order. Raises `parts.Moved`.
+
+        Of a row group's matches in time order, only `ends` are needed.
+        """
         since = max(since, self.wanted.since or 0)
         until = until if self.wanted.until is None else min(until, self.wanted.until - 1)
         stored = [part for part in step if part.group != BATCH]
@@ -116,8 +119,11 @@ class Reader:
         for names, test in self.wanted.tests:
             if mask.any():
                 mask &= schema.flags(test(*columns(*names)))
-        if not len(rows := np.flatnonzero(mask)[ends]):
+        if not len(rows := np.flatnonzero(mask)):
             return None
+        if len(rows[ends]) < len(rows):
+            stamps, sequence = (schema.integers(column)[rows] for column in columns(*KEY_COLUMNS))
+            rows = np.sort(rows[np.lexsort((sequence, stamps))[ends]])
         lines = pa.RecordBatch.from_arrays(columns(*self.names), self.names)
         # A slice holds on to the whole row group, so it is not worth it for a few lines of many groups.
         adjacent = rows[-1] - rows[0] + 1 == len(rows) > len(mask) // 2

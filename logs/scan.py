@@ -90,7 +90,7 @@ class _Pass:
         waiting: list[pa.Table] = []
         step_lines, wanted, seen, found = limit, limit, 0, 0
         while queue and limit > 0:
-            # A row group is in order, so with no position to skip to, its first matches are all that count.
+            # With no position to skip to, a row group's first matches are all that count.
             ends = slice(None) if self.after else slice(limit) if self.sign > 0 else slice(-limit, None)
             step = _step(queue, step_lines)
             matches = self.reader.read(step, *self._times(), ends=ends)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from core import applications
-from logs import blocks, catalog, compaction, follow, ingest, query, sequence
+from logs import catalog, compaction, follow, ingest, layout, query, sequence
 from logs.filters import LogFilter
 
 LINE = st.tuples(st.integers(1, 6), st.sampled_from(["output", "request"]))
@@ -49,7 +49,7 @@ class Readers:
 @settings(max_examples=40)
 @given(steps=st.lists(STEP, min_size=4, max_size=16), kinds=st.sampled_from([None, frozenset({"output"})]))
 def test_each_line_once(project, monkeypatch, steps, kinds):
-    monkeypatch.setattr(blocks, "GROUP_LINES", 3)
+    monkeypatch.setattr(layout, "GROUP_LINES", 3)
     log = catalog.app_log(applications.ensure_app(project, uuid.uuid4().hex))
     readers, written = Readers(log, LogFilter(kinds=kinds)), []
     for action, detail in steps:

@@ -6,7 +6,7 @@ import pytest
 from core import applications
 from core.audit import SYSTEM
 from core.models import AuditEntry
-from logs import blocks, catalog, compaction, histogram, ingest, parts, query, scan, sequence
+from logs import catalog, compaction, histogram, ingest, layout, parts, query, scan, sequence
 from logs.filters import LogFilter, parse_filter
 from logs.models import Batch, Log
 from tests.logs.lines import LOG, at, body_of, messages, read, write
@@ -171,7 +171,7 @@ def test_a_read_survives_compaction_between_its_parts(app, monkeypatch):
 
 
 def test_summaries_skip_row_groups_and_never_a_match(app, monkeypatch):
-    monkeypatch.setattr(blocks, "GROUP_LINES", 100)
+    monkeypatch.setattr(layout, "GROUP_LINES", 100)
     chance = random.Random(2)
     texts = [f"Job {chance.getrandbits(128):032x} naïve Ünit {n} done" for n in range(2000)]
     ids = [f"{chance.getrandbits(64):x}" for _ in texts]
@@ -190,7 +190,7 @@ def test_summaries_skip_row_groups_and_never_a_match(app, monkeypatch):
 
 
 def test_failed_requests_among_many_have_row_groups_of_their_own(app, monkeypatch):
-    monkeypatch.setattr(blocks, "GROUP_LINES", 100)
+    monkeypatch.setattr(layout, "GROUP_LINES", 100)
     statuses = [503 if number % 50 == 7 else None if number % 9 == 0 else 200 for number in range(1000)]
     ingest.append(app.log, [{"kind": "request", "ts": at(n), "status": it} for n, it in enumerate(statuses)])
     compaction.compact(app.log.id)
