@@ -6,8 +6,10 @@ A batch has no sequence numbers inside, so it is encoded before its log is locke
 """
 
 import struct
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +37,8 @@ _STORED_AS = [
     np.dtype(_NUMBERS.get(column.type) or ("<i4" if column.name in schema.FREE_TEXT else "<u2"))
     for column in schema.LINE
 ]
+_STRINGS = {at for at, kind in enumerate(_TYPES) if kind == pa.string()}
+_FEW = 8
 _NOTHING = pa.scalar(b"")
 
 
@@ -49,56 +53,74 @@ class Stored(NamedTuple):
 def encode(lines: pa.RecordBatch, bounds: NDArray[np.int64]) -> tuple[list[Any], list[int]]:
     """One batch from each bound to the next, and their sizes before compression."""
     present = np.zeros(len(lines), np.uint32)
+    # Each has its bytes, and where each batch's share starts.
     sections: dict[int, tuple[Any, Any]] = {0: (present, bounds * 4)}
+    for valid, columns in _by_nulls(lines):
+        rows: Any = slice(None) if valid is None else valid.nonzero()[0]
+        places = bounds if valid is None else rows.searchsorted(bounds)
+        present[rows] |= sum(1 << at for at in columns)
+        for at, column in columns.items():
+            kind = _STORED_AS[at]
+            if at in _STRINGS:
+                values, text, offsets = _strings(column, rows, kind)
+                sections[2 * at + 2] = text, offsets[bounds]
+            else:
+                values = _numbers(column, kind)[rows]
+            sections[2 * at + 1] = values, places * kind.itemsize
+    raw = _joined(dict(sorted(sections.items())))
+    return [min(data, _LZ4.compress(data, asbytes=True), key=len) for data in raw], list(map(len, raw))
+
+
+def _by_nulls(lines: pa.RecordBatch) -> Iterator[tuple[NDArray[np.bool_] | None, dict[int, pa.Array]]]:
+    """The columns in use, by the lines that have a value in them. Most come and go together."""
+    alike: dict[Any, dict[int, pa.Array]] = defaultdict(dict)
+    count = len(lines)
     for at, column in enumerate(lines.columns):
-        if schema.is_empty(column):
-            continue
-        places = bounds
-        if column.null_count:
-            valid = schema.valid(column)
-            rows = valid.nonzero()[0]
-            values, places = _values(column, _STORED_AS[at], rows), rows.searchsorted(bounds)
-            present |= valid * np.uint32(1 << at)
-        else:
-            values = _values(column, _STORED_AS[at], slice(None))
-            present |= 1 << at
-        sections[2 * at + 1] = values, places * values.itemsize
-        if column.type == pa.string():
-            offsets = schema.offsets(column)
-            # Arrow lets a null hide text.
-            if column.null_count and values.sum() < offsets[-1] - offsets[0]:
-                column = column.take(np.arange(len(column)))
-                offsets = schema.offsets(column)
-            sections[2 * at + 2] = column.buffers()[2] or b"", offsets[bounds]
+        if (nulls := column.null_count) < count:
+            alike[nulls and (column.offset, column.buffers()[0].to_pybytes())][at] = column
+    for nulls, columns in alike.items():
+        yield schema.valid(next(iter(columns.values()))) if nulls else None, columns
+
+
+def _strings(column: pa.Array, rows: Any, kind: np.dtype) -> tuple[NDArray[Any], Any, NDArray[np.int32]]:
+    """The lengths in these rows, the text, and where each row starts in that."""
+    offsets = schema.offsets(column)
+    lengths = (offsets[1:] - offsets[:-1])[rows]
+    # Arrow lets a null hide text.
+    if len(lengths) < len(column) and lengths.sum() < offsets[-1] - offsets[0]:
+        return _strings(column.take(np.arange(len(column))), rows, kind)
+    return lengths.astype(kind, casting="same_value", copy=False), column.buffers()[2] or b"", offsets
+
+
+def _numbers(column: pa.Array, kind: np.dtype) -> NDArray[Any]:
+    if kind == np.bool_:
+        return schema.flags(column)
+    return np.frombuffer(column.buffers()[1], kind, len(column), column.offset * kind.itemsize)
+
+
+def _joined(sections: dict[int, tuple[Any, Any]]) -> list[Any]:
+    """Each batch's header and its share of each section."""
     cuts = np.array([places for _, places in sections.values()], np.int32)
-    sizes = np.zeros((_SECTIONS + 1, len(bounds) - 1), np.uint32)
+    sizes = np.zeros((_SECTIONS + 1, cuts.shape[1] - 1), np.uint32)
     sizes[0], sizes[1:][list(sections)] = _HEADER.size, cuts[:, 1:] - cuts[:, :-1]
     headers = np.ascontiguousarray(sizes.cumsum(axis=0, dtype=np.uint32).T)
-    joined = pc.binary_join_element_wise(
-        _cut(headers, np.arange(len(bounds), dtype=np.int32) * _HEADER.size),
-        *(_cut(values, places) for (values, _), places in zip(sections.values(), cuts, strict=True)),
-        _NOTHING,
-    )
-    whole, raw_sizes = memoryview(joined.buffers()[2]), headers[:, -1].tolist()
-    starts = schema.offsets(joined).tolist()
-    return [_packed(whole[at : at + size]) for at, size in zip(starts, raw_sizes, strict=False)], raw_sizes
-
-
-def _values(column: pa.Array, kind: np.dtype, rows: Any) -> NDArray[Any]:
-    if column.type == pa.bool_():
-        return schema.flags(column)[rows]
-    if column.type == pa.string():
-        return schema.lengths(column)[rows].astype(kind, casting="same_value", copy=False)
-    return np.frombuffer(column.buffers()[1], kind, len(column), column.offset * kind.itemsize)[rows]
+    parts = [headers, *(values for values, _ in sections.values())]
+    cuts = np.vstack([np.arange(len(headers) + 1, dtype=np.int32) * _HEADER.size, cuts])
+    # Arrow's join is far faster for each batch, but takes long to set up.
+    if len(headers) <= _FEW:
+        views = [memoryview(part).cast("B") for part in parts]
+        return [
+            b"".join([view[start:end] for view, start, end in zip(views, *edges, strict=True)])
+            for edges in pairwise(cuts.T.tolist())
+        ]
+    joined = pc.binary_join_element_wise(*map(_cut, parts, cuts), _NOTHING)
+    whole = memoryview(joined.buffers()[2])
+    return [whole[start:end] for start, end in pairwise(schema.offsets(joined).tolist())]
 
 
 def _cut(values: Any, places: NDArray[np.int32]) -> pa.Array:
     buffers = [None, pa.py_buffer(places), pa.py_buffer(values)]
     return pa.Array.from_buffers(pa.binary(), len(places) - 1, buffers)
-
-
-def _packed(raw: memoryview) -> Any:
-    return min(raw, _LZ4.compress(raw, asbytes=True), key=len)
 
 
 class Batches:
