@@ -17,8 +17,13 @@ SPARE_BYTES = 2**19
 
 
 def reclaim(table: str) -> None:
-    """Vacuum never shrinks an index, so a table that is left empty is rewritten too."""
+    """Vacuum never shrinks an index, so an empty table is rewritten. That need not read what was removed."""
     if connection.in_atomic_block:
+        return
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT NOT EXISTS (SELECT FROM {table}), pg_table_size(%s)", [table])
+        empty, total = cursor.fetchone()
+    if empty and SPARE_BYTES < total <= MAX_REWRITE_BYTES and _rewrite(table, tries=1, wait_ms=BRIEF_WAIT_MS):
         return
     rows, total = _vacuum(table)
     if not rows and total > SPARE_BYTES:
@@ -40,15 +45,16 @@ def _vacuum(table: str) -> tuple[int, int]:
         return cursor.fetchone()
 
 
-def _rewrite(table: str, *, tries: int, wait_ms: int) -> None:
+def _rewrite(table: str, *, tries: int, wait_ms: int) -> bool:
     with connection.cursor() as cursor:
         cursor.execute(f"SET lock_timeout = {wait_ms}")
         try:
             for _ in range(tries):
                 try:
                     cursor.execute(f"VACUUM FULL {table}")
-                    return
+                    return True
                 except OperationalError as error:
                     logger.info("%s could not be rewritten (%s).", table, type(error.__cause__).__name__)
         finally:
             cursor.execute("RESET lock_timeout")
+    return False

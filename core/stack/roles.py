@@ -7,8 +7,13 @@ from dataclasses import dataclass
 from core.home import Home
 from core.stack.children import Child
 
-# glibc gives each thread an arena of its own, and holds on to what is freed in it.
-LEAN = {"MALLOC_ARENA_MAX": "2"}
+MALLOC = {
+    # glibc gives each thread an arena of its own, and holds on to what is freed in it.
+    "MALLOC_ARENA_MAX": "2",
+    # Left to itself, it hands a large write's buffers back each time, and the next must fault them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(8 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ def sandscope(*arguments: object) -> list[str]:
 def role(name: str, *arguments: object, listens: Address | None = None, **env: str) -> Child:
     if listens:
         arguments = (*arguments, "--host", listens.host, "--port", listens.port)
-    child = Child(name=f"The {name} process", command=sandscope(name, *arguments), env=LEAN | env)
+    child = Child(name=f"The {name} process", command=sandscope(name, *arguments), env=MALLOC | env)
     if listens:
         child.is_ready = listens.accepts
     return child

@@ -24,7 +24,9 @@ POSTGRES_SETTINGS = {
     "max_connections": "200",
     # Fresh lines fill whatever is given, and the system caches the same files.
     "shared_buffers": "64MB",
-    "max_wal_size": "1GB",
+    # Past this, its files are used again, which costs less than making new ones.
+    "max_wal_size": "256MB",
+    "checkpoint_warning": "0",
     "timezone": "UTC",
     # Compiling a plan costs more than any of our queries takes.
     "jit": "off",
