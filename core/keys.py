@@ -1,7 +1,7 @@
 import hashlib
 import hmac
 from collections.abc import Iterable
-from functools import cache
+from typing import Any
 
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, transaction
@@ -13,6 +13,15 @@ from core.audit import Actor
 from core.home import new_key
 from core.models import Key, Node, Project, Session
 from core.signals import key_revoked
+
+# Every request runs this, and the ORM takes longer to write it than PostgreSQL to answer it.
+_FIND = f"""
+    SELECT {sql.columns(Key, "key")}, {sql.columns(Project, "project")}, more.*
+    FROM core_key key JOIN core_project project ON project.id = key.project_id
+    LEFT JOIN LATERAL ({{}}) more ON true
+    WHERE key.digest = %(digest)s AND key.revoked_at IS NULL
+"""
+_NOTHING = sql.Statement("SELECT", {})
 
 
 def digest(secret: str) -> str:
@@ -26,19 +35,17 @@ def is_core_key(secret: str) -> bool:
 
 def find_key(secret: str) -> Key | None:
     """With its project."""
-    if not (found := sql.rows(_key_query(), [digest(secret)])):
-        return None
-    own = len(Key._meta.concrete_fields)
+    return find_key_and(secret, _NOTHING)[0]
+
+
+def find_key_and(secret: str, more: sql.Statement) -> tuple[Key | None, tuple[Any, ...]]:
+    """Also one row of a query that refers to `key`, or nulls. It saves a busy route a round trip."""
+    if not (found := sql.rows(_FIND.format(more.query), {"digest": digest(secret), **more.parameters})):
+        return None, ()
+    own, both = (count := len(Key._meta.concrete_fields)), count + len(Project._meta.concrete_fields)
     key = Key.from_db(DEFAULT_DB_ALIAS, (), found[0][:own])
-    key.project = Project.from_db(DEFAULT_DB_ALIAS, (), found[0][own:])
-    return key
-
-
-@cache
-def _key_query() -> str:
-    """Every request runs this, and the ORM takes longer to write it than PostgreSQL to answer it."""
-    live = Key.objects.select_related("project").filter(revoked_at=None, digest="digest")
-    return live.query.sql_with_params()[0]
+    key.project = Project.from_db(DEFAULT_DB_ALIAS, (), found[0][own:both])
+    return key, found[0][both:]
 
 
 def live_keys(project: Project) -> QuerySet[Key]:

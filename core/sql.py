@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 import msgspec
 from django.db import connections
+from django.db.models import Model
 from psycopg import Cursor, postgres
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
@@ -68,6 +69,11 @@ def rows(query: str, parameters: Mapping[str, Any] | Sequence[Any] | None = None
 def _is_bulk(values: Iterable[Any]) -> bool:
     """A plan made while a table was small lasts until it is next analysed, and scans it for each value."""
     return any(len(value) > _MANY[type(value)] for value in values if type(value) in _MANY)
+
+
+def columns(model: type[Model], alias: str) -> str:
+    """All of them, in the order that `model.from_db` takes."""
+    return ", ".join(f"{alias}.{field.column}" for field in model._meta.concrete_fields)
 
 
 def array(values: Iterable[Any]) -> str:

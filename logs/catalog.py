@@ -15,8 +15,7 @@ MAIN_COMMAND = "exe-start"
 COMMAND_NAME = r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}"
 _OF_PROJECT = "FROM core_app app JOIN logs_log log ON log.app_id = app.id WHERE app.project_id = %s"
 _BY_NAME = f"SELECT log.id {_OF_PROJECT} AND app.name = %s"
-_APP_COLUMNS = ", ".join(f"app.{field.column}" for field in App._meta.concrete_fields)
-_NAMED = f"SELECT log.id, {_APP_COLUMNS} {_OF_PROJECT} AND app.name = ANY(%s::text[])"
+_NAMED = f"SELECT log.id, {sql.columns(App, 'app')} {_OF_PROJECT} AND app.name = ANY(%s::text[])"
 _NAMES = f"SELECT log.id, app.name {_OF_PROJECT}"
 
 

@@ -5,15 +5,16 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 from uuid import UUID
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from django.db import transaction
 from django.utils import timezone
+from msgspec.structs import asdict
 
 from core.errors import Conflict, Unavailable
 from core.models import App
@@ -36,12 +37,11 @@ _USE_ALLOWANCE = """
 """
 
 
-@dataclass
-class Outcome:
+class Outcome(msgspec.Struct, gc=False):
     accepted: int = 0
     dropped: int = 0
-    reasons: dict[str, int] = field(default_factory=dict)
-    errors: list[dict[str, Any]] = field(default_factory=list)
+    reasons: dict[str, int] = {}
+    errors: list[dict[str, Any]] = []
 
 
 def append(log: Log, lines: Sequence[dict[str, Any]] | pa.Table) -> Outcome:
@@ -169,13 +169,13 @@ def _use_allowances(kept_bytes: Counter[tuple[UUID, int]]) -> None:
 
 def announce_keeping(rules: list[Policy]) -> None:
     """Writes `logs.keep_off` or `logs.keep_on` where that has changed. Call it in a transaction."""
-    changed = sorted({policy.log_id: policy for policy in rules if policy.is_news}.values())
+    changed = {policy.log_id: policy for policy in rules if policy.is_news}
     if not changed:
         return
     # All of them first, in the order in which every writer locks logs.
     locked = Log.objects.filter(id__in=[policy.log_id for policy in rules]).order_by("id")
     announced = dict(locked.select_for_update(no_key=True).values_list("id", "keep_reason"))
-    for policy in changed:
+    for _, policy in sorted(changed.items()):
         if announced.get(policy.log_id) != policy.announced_reason:
             continue
         Log.objects.filter(id=policy.log_id).update(keep_reason=policy.reason)

@@ -94,6 +94,7 @@ def decode(body: bytes, details: frozenset[str]) -> Decoded:
             places.append(np.array(list(good), np.int64))
             problems |= bad
         batches.append(_columns(lines))
+        del lines
         ends.append(start + breaks)
         total += len(breaks)
     whole = batches[0] if len(batches) == 1 else pa.concat_batches(batches)

@@ -1,15 +1,17 @@
 """What an app's settings and its account's plan say about the lines written now."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import Any
 from uuid import UUID
 
+import msgspec
 from django.db import transaction
 from django.utils import timezone
 
-from core import billing, lookups
+from core import billing, keys
 from core.errors import NotFound
-from core.models import Account, App, Charge, Project
+from core.models import Account, App, Charge, Key
 from logs import catalog, sql
 from logs.models import Allowance, Log
 
@@ -17,7 +19,7 @@ SETTING = "setting"
 OVER_PLAN = "over_plan"
 
 
-class Policy(NamedTuple):
+class Policy(msgspec.Struct, gc=False):
     log_id: int
     app_id: UUID | None
     project_id: UUID
@@ -43,32 +45,28 @@ class Policy(NamedTuple):
         return self.reason != self.announced_reason
 
 
-# A plan is looked up once for each project, not for each of a thousand logs.
+# Logs with the same settings come as one row, so that a thousand cost little more than one.
 _POLICIES = f"""
-    WITH own AS MATERIALIZED (
-        SELECT log.id, log.app_id, coalesce(app.project_id, session.project_id) AS project_id,
-            app.log_output, app.log_mask_secrets, app.request_sample_rate, app.request_keep_errors,
-            app.log_keep, log.open_keys, log.keep_reason
-        FROM {sql.LOG_TO_OWNER} WHERE {{}}
-    ), plans AS MATERIALIZED (
-        SELECT project.id, account_id, max_line_bytes, lines_per_second, log_daily_bytes,
-            log_daily_bytes IS NULL AND log_included_gb_months IS NULL AS unmetered
-        FROM core_project project {sql.PROJECT_TO_PLAN}
-        WHERE project.id = ANY(ARRAY(SELECT project_id FROM own))
-    )
-    SELECT own.id, app_id, project_id, account_id, log_output IS NOT FALSE, log_mask_secrets IS NOT FALSE,
+    SELECT logs, apps, project.id, account_id, log_output IS NOT FALSE, log_mask_secrets IS NOT FALSE,
         coalesce(request_sample_rate, 1), request_keep_errors IS NOT FALSE,
-        max_line_bytes, lines_per_second, log_daily_bytes, nullif(open_keys, '[]'), keep_reason,
-        CASE WHEN NOT log_keep THEN '{SETTING}' WHEN unmetered THEN '' END
-    FROM own JOIN plans ON plans.id = own.project_id
+        max_line_bytes, lines_per_second, log_daily_bytes, open_keys, keep_reason,
+        CASE WHEN NOT log_keep THEN '{SETTING}'
+            WHEN log_daily_bytes IS NULL AND log_included_gb_months IS NULL THEN '' END
+    FROM (
+        SELECT array_agg(log.id) AS logs, array_agg(log.app_id) AS apps,
+            coalesce(app.project_id, session.project_id) AS project_id,
+            app.log_output, app.log_mask_secrets, app.request_sample_rate, app.request_keep_errors,
+            app.log_keep, nullif(log.open_keys, '[]') AS open_keys, log.keep_reason
+        FROM {sql.LOG_TO_OWNER} WHERE {{}} GROUP BY 3, 4, 5, 6, 7, 8, 9, 10
+    ) alike JOIN core_project project ON project.id = alike.project_id {sql.PROJECT_TO_PLAN}
 """
 _BY_ID = _POLICIES.format("log.id = ANY(%s::bigint[])")
-_BY_NAME = _POLICIES.format("app.project_id = %s AND app.name = %s")
+_BY_NAME = _POLICIES.format("app.project_id = key.project_id AND app.name = %(app)s")
 
 
 def policies(log_ids: Iterable[int]) -> dict[int, Policy]:
     """A log that has been deleted is left out."""
-    return _read(_BY_ID, sql.array(log_ids))
+    return _from_rows(sql.rows(_BY_ID, [sql.array(log_ids)]))
 
 
 def of_log(log: Log) -> Policy:
@@ -77,18 +75,21 @@ def of_log(log: Log) -> Policy:
     raise NotFound("This log has been deleted.")
 
 
-def of_app_named(project: Project, name: str) -> Policy:
-    if "\0" not in name and (found := _read(_BY_NAME, project.id, name)):
-        return next(iter(found.values()))
-    return policy_for(lookups.get_app(project, name))
+def with_key(secret: str, app: str) -> tuple[Key | None, Policy | None]:
+    """A key, and the policy of its project's app if that has a log."""
+    key, row = keys.find_key_and(secret, sql.Statement(_BY_NAME, {"app": "" if "\0" in app else app}))
+    return key, next(iter(_from_rows([row]).values())) if row and row[0] else None
 
 
-def _read(query: str, *parameters: Any) -> dict[int, Policy]:
-    found = {row[0]: Policy._make(row) for row in sql.rows(query, parameters)}
+def _from_rows(rows: list[tuple[Any, ...]]) -> dict[int, Policy]:
+    found: dict[int, Policy] = {}
+    for logs, apps, *shared in rows:
+        found.update(zip(logs, map(Policy, logs, apps, *map(repeat, shared)), strict=True))
     if metered := [policy for policy in found.values() if policy.reason is None]:
         accounts = Account.objects.select_related("plan").filter(id__in={p.account_id for p in metered})
         reasons = {account.id: OVER_PLAN if over_plan(account) else "" for account in accounts}
-        found |= {policy.log_id: policy._replace(reason=reasons[policy.account_id]) for policy in metered}
+        for policy in metered:
+            policy.reason = reasons[policy.account_id]
     return found
 
 

@@ -1,7 +1,6 @@
-from dataclasses import asdict
-
 from django.http import HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter, extend_schema
+from msgspec.structs import asdict
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -9,7 +8,7 @@ from core import lookups
 from core.api.views import CoreView, ProjectView
 from core.audit import Actor
 from core.errors import Forbidden, Invalid
-from core.models import Session
+from core.models import Key, Session
 from logs import bodies, catalog, deletion, ingest, openapi, policy, responses, times, usage
 from logs.filters import parse_time
 from logs.models import Log
@@ -32,13 +31,19 @@ def _delete(request: Request, log: Log, actor: Actor) -> Response:
 
 
 class AppLogView(ProjectView):
+    def find_key(self, secret: str) -> Key | None:
+        if self.request.method != "POST":
+            return super().find_key(secret)
+        key, self.rules = policy.with_key(secret, self.kwargs["app"])
+        return key
+
     @openapi.reads("Read or follow an app's log")
     def get(self, request: Request, app: str) -> HttpResponseBase:
         return responses.log_response(request, catalog.app_log_by_name(self.project, app), key=self.key)
 
     @openapi.writes("Write lines to an app's log")
     def post(self, request: Request, app: str) -> Response:
-        return _write(request, policy.of_app_named(self.project, app))
+        return _write(request, self.rules or policy.policy_for(lookups.get_app(self.project, app)))
 
     @openapi.deletes("Delete an app's lines before a time")
     def delete(self, request: Request, app: str) -> Response:

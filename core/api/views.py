@@ -59,8 +59,11 @@ class ProjectView(PublicView):
     def secret(self, request: Request) -> str:
         return bearer(request.headers.get("Authorization", ""))
 
+    def find_key(self, secret: str) -> Key | None:
+        return keys.find_key(secret)
+
     def perform_authentication(self, request: Request) -> None:
-        key = keys.find_key(self.secret(request))
+        key = self.find_key(self.secret(request))
         if key is None:
             raise Unauthorized("The project key is missing, unknown or revoked.")
         self.key, self.project, self.actor = key, key.project, Actor("key", str(key.id))

@@ -3,13 +3,19 @@
 from uuid import UUID
 
 import msgspec
-from django.db import transaction
+from django.db import DEFAULT_DB_ALIAS, transaction
 from django.utils import timezone
 
-from core import keys
+from core import keys, sql
 from core.models import Node
 from telemetry.link.signals import heartbeat_received
 from telemetry.node import protocol
+
+# Every call of a node runs this.
+_CURRENT = f"""
+    SELECT {sql.columns(Node, "node")} FROM core_node node
+    WHERE id = %s AND digest = %s AND removed_at IS NULL
+"""
 
 
 class Dismissed(Exception):
@@ -37,9 +43,9 @@ def admit(secret: str, agent_id: str, connection: str) -> Node:
 
 def current(admitted: Node) -> Node:
     """The node as it is now, if the connection that it was admitted on may go on."""
-    node = Node.objects.filter(id=admitted.id, digest=admitted.digest, removed_at=None).first()
-    if node is None:
+    if not (found := sql.rows(_CURRENT, [admitted.id, admitted.digest])):
         raise Dismissed(protocol.KEY_REFUSED)
+    node = Node.from_db(DEFAULT_DB_ALIAS, (), found[0])
     if node.channel != admitted.channel:
         raise Dismissed(protocol.TRY_AGAIN)
     return node

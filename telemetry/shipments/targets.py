@@ -1,16 +1,18 @@
 """Which log each of a node's sources goes to. A node's own compute is its only claim to one."""
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Collection
 from uuid import UUID
+
+import msgspec
 
 from core import sql
 from core.models import Allocation, App, Instance, Node, Session
 from logs import catalog
 from telemetry.node.shipping.entries import APP, CONTAINER
 
-_SOURCE = re.compile(f"{CONTAINER}([0-9a-f]+)|{APP}([0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}})")
+_CONTAINER = re.compile(f"{CONTAINER}[0-9a-f]+")
+_APP = re.compile(f"{APP}[0-9a-f]{{8}}-[0-9a-f]{{4}}-[0-9a-f]{{4}}-[0-9a-f]{{4}}-[0-9a-f]{{12}}")
 _OWN = "own.provider_type = 'docker' AND own.node_id = %(node)s AND own.native_id = ANY(%(ids)s::text[])"
 _CONTAINERS = f"""
 SELECT own.native_id, own.id, own.app_id, log.id, coalesce(nullif(own.name, ''), own.id::text), own.version
@@ -31,7 +33,7 @@ WHERE app.id = ANY(%(ids)s::uuid[]) AND (
 """
 
 
-class Target(NamedTuple):
+class Target(msgspec.Struct, gc=False):
     log_id: int
     # The fields that say where in an app a line comes from.
     origin: dict[str, str]
@@ -39,12 +41,9 @@ class Target(NamedTuple):
     compute_id: UUID | None = None
 
 
-def find(node: Node, sources: Iterable[str]) -> dict[str, Target]:
-    containers: list[str] = []
-    apps: list[str] = []
-    for source in sources:
-        if found := _SOURCE.fullmatch(source):
-            (containers if found[1] else apps).append(found[1] or found[2])
+def find(node: Node, sources: Collection[str]) -> dict[str, Target]:
+    containers = [source.removeprefix(CONTAINER) for source in filter(_CONTAINER.fullmatch, sources)]
+    apps = [source.removeprefix(APP) for source in filter(_APP.fullmatch, sources)]
     return (_of_containers(node, containers) if containers else {}) | (_of_apps(node, apps) if apps else {})
 
 
