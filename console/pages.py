@@ -153,5 +153,5 @@ def _referrer(request: HttpRequest) -> str:
 def _zone(request: HttpRequest) -> ZoneInfo:
     try:
         return ZoneInfo(request.COOKIES["sandscope_zone"])
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         return ZoneInfo("UTC")

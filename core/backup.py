@@ -75,7 +75,7 @@ def restore_backup(source: Path) -> None:
                 shutil.copyfileobj(_open(archive, dump), copy)
                 copy.flush()
                 _postgres("pg_restore", "--single-transaction", "--no-owner", copy.name)
-    except (tarfile.TarError, EOFError, KeyError, msgspec.DecodeError):
+    except tarfile.TarError, EOFError, KeyError, msgspec.DecodeError:
         raise Invalid(f"{source} is not a whole Sandscope backup.") from None
 
 

@@ -47,7 +47,7 @@ class Evidence(msgspec.Struct, kw_only=True):
     throttled_periods: int | None = None
     throttled_seconds: float | None = None
     # The run before this one, if it was restarted.
-    previous: "Evidence | None" = None
+    previous: Evidence | None = None
 
 
 def load(stored: dict[str, Any]) -> Evidence:

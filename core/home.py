@@ -27,7 +27,7 @@ class Home:
     path: Path
 
     @classmethod
-    def from_environment(cls) -> "Home":
+    def from_environment(cls) -> Home:
         chosen = os.environ.get("SANDSCOPE_DATA_DIR") or platformdirs.user_data_dir("sandscope")
         return cls(Path(chosen).expanduser().resolve())
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from channels.db import DatabaseSyncToAsync
 from channels.layers import get_channel_layer
@@ -12,8 +12,6 @@ from django.db import transaction
 from redis import Redis, RedisError
 
 logger = logging.getLogger(__name__)
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 @cache
@@ -36,11 +34,11 @@ def publish_now(group: str, message: dict[str, Any]) -> int | None:
     try:
         # What `group_send` does, without an event loop and the two changes of thread to reach it.
         return redis().publish(f"asgi__group__{group}", channel_layer().serialize(message))
-    except (RedisError, OSError):
+    except RedisError, OSError:
         logger.warning("Redis is unreachable, so %s was not woken.", group)
         return None
 
 
-async def in_database(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def in_database[**P, T](function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Runs ORM code from a coroutine, and gives its connection back to the pool."""
     return await DatabaseSyncToAsync(function, thread_sensitive=False)(*args, **kwargs)

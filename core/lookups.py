@@ -1,14 +1,11 @@
 """The scoped ways to fetch an object named in a request. Another project's object is not found."""
 
-from typing import TypeVar
 from uuid import UUID
 
 from django.db.models import Model, QuerySet
 
 from core.errors import NotFound
 from core.models import App, Node, Project, Session
-
-M = TypeVar("M", bound=Model)
 
 
 def parse_uuid(text: str | UUID) -> UUID | None:
@@ -20,7 +17,7 @@ def parse_uuid(text: str | UUID) -> UUID | None:
     return parsed if str(parsed) == str(text).lower() else None
 
 
-def by_id(objects: QuerySet[M], id: str | UUID, *, param: str | None = None) -> M:
+def by_id[M: Model](objects: QuerySet[M], id: str | UUID, *, param: str | None = None) -> M:
     found = objects.filter(pk=parse_uuid(id)).first()
     if found is None:
         raise NotFound(f"No such {objects.model._meta.verbose_name}.", param=param)

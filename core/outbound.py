@@ -188,7 +188,7 @@ def _connector() -> Any:
     return connector
 
 
-def _session() -> "ClientSession":
+def _session() -> ClientSession:
     """One for each call, so that no cookie passes from one project's call to another's."""
     import aiohttp
 

@@ -56,7 +56,7 @@ def send_pending(feed_id: int) -> float | None:
     held = Feed.objects.filter(id=feed_id, lease=lease)
     try:
         return _take_turn(held.select_related("destination__project__account__plan").get())
-    except (LeaseLost, Feed.DoesNotExist):
+    except LeaseLost, Feed.DoesNotExist:
         return 0
     except Exception as error:
         if not isinstance(error, DatabaseError):

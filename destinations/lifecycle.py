@@ -72,7 +72,7 @@ def update_destination(destination: Destination, changes: dict[str, Any], *, act
     return destination
 
 
-def test_destination(destination: Destination, *, actor: Actor) -> dict[str, "Answer"]:
+def test_destination(destination: Destination, *, actor: Actor) -> dict[str, Answer]:
     """Sends a record of each signal. One that is taken also ends that signal's backoff."""
     answers = _probe(destination, stop_at_failure=False)
     with transaction.atomic():
@@ -141,7 +141,7 @@ def _egress_stopped(destination: Destination) -> bool:
     return billing.exhausted(destination.project.account, Charge.Item.EGRESS)
 
 
-def _probe(destination: Destination, *, stop_at_failure: bool) -> dict[str, "Answer"]:
+def _probe(destination: Destination, *, stop_at_failure: bool) -> dict[str, Answer]:
     from destinations import transport
 
     if _egress_stopped(destination):
@@ -156,7 +156,7 @@ def _probe(destination: Destination, *, stop_at_failure: bool) -> dict[str, "Ans
     return answers
 
 
-def _require_success(destination: Destination, answers: dict[str, "Answer"]) -> None:
+def _require_success(destination: Destination, answers: dict[str, Answer]) -> None:
     for signal, answer in answers.items():
         if answer.verdict == "accepted":
             continue
@@ -169,7 +169,7 @@ def _require_success(destination: Destination, answers: dict[str, "Answer"]) -> 
         raise Unprocessable(message, code=code, param=own if getattr(destination, own) else "endpoint")
 
 
-def _record(destination: Destination, answers: dict[str, "Answer"]) -> None:
+def _record(destination: Destination, answers: dict[str, Answer]) -> None:
     for feed in destination.feeds.filter(source__in=answers):
         answer = answers[feed.source]
         if answer.verdict != "accepted":

@@ -15,7 +15,7 @@ class Unreadable(Unprocessable):
     code = "credentials_unreadable"
 
 
-def _keys() -> "MultiFernet":
+def _keys() -> MultiFernet:
     from cryptography.fernet import Fernet, MultiFernet
 
     # Fernet takes only the URL-safe alphabet, and `openssl rand -base64` gives the other.

@@ -123,6 +123,6 @@ def retry_after(reply: outbound.Reply) -> float | None:
         try:
             when = parsedate_to_datetime(text)
             seconds = (when.replace(tzinfo=when.tzinfo or UTC) - timezone.now()).total_seconds()
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             return None
     return min(seconds, MAX_RETRY_AFTER_SECONDS) if seconds > 0 else None

@@ -113,7 +113,7 @@ def _joined(sections: dict[int, tuple[Any, Any]]) -> list[Any]:
             b"".join([view[start:end] for view, start, end in zip(views, *edges, strict=True)])
             for edges in pairwise(cuts.T.tolist())
         ]
-    joined = pc.binary_join_element_wise(*map(_cut, parts, cuts), _NOTHING)
+    joined = pc.binary_join_element_wise(*map(_cut, parts, cuts, strict=True), _NOTHING)
     whole = memoryview(joined.buffers()[2])
     return [whole[start:end] for start, end in pairwise(schema.offsets(joined).tolist())]
 

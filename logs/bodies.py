@@ -21,7 +21,7 @@ def read_body(request: Any) -> bytes:
     if len(body) <= MAX_BYTES and (encoding.endswith("gzip") or body.startswith(b"\x1f\x8b")):
         try:
             body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BYTES + 1)
-        except (OSError, EOFError, zlib.error):
+        except OSError, EOFError, zlib.error:
             raise Invalid("The body is not whole, valid gzip.") from None
     if len(body) > MAX_BYTES:
         raise TooLarge(f"The body is over {MAX_BYTES // 2**20} MiB, once gzip is undone. Send it in parts.")

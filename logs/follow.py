@@ -193,7 +193,7 @@ async def stream(follower: Follower, opening: AsyncIterator[bytes]) -> AsyncIter
                     step = await hub.read(follower)
                 except NotFound:
                     return
-                except (OperationalError, InterfaceError, Unavailable):
+                except OperationalError, InterfaceError, Unavailable:
                     await asyncio.sleep(1)
                     continue
                 # Its first read may be one that began before it was listening.

@@ -203,7 +203,7 @@ def _line_by_line(
 def _line(text: bytes, details: frozenset[str]) -> _Line:
     try:
         fields = _decode(text)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         fields = _decode(_repaired(text))
     if type(fields) is not dict:
         raise ValueError("A line must be a JSON object.")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from logs import ndjson, schema, times
 from logs.schema import LINE
 
-Source: TypeAlias = bytes | Sequence[dict[str, Any]] | pa.Table
+type Source = bytes | Sequence[dict[str, Any]] | pa.Table
 
 # A clock that is further ahead than this would pin its lines to the end of every read.
 MAX_AHEAD = times.HOUR

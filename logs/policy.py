@@ -1,7 +1,6 @@
 """What an app's settings and its account's plan say about the lines written now."""
 
 from collections.abc import Iterable
-from itertools import repeat
 from typing import Any
 from uuid import UUID
 
@@ -84,7 +83,7 @@ def with_key(secret: str, app: str) -> tuple[Key | None, Policy | None]:
 def _from_rows(rows: list[tuple[Any, ...]]) -> dict[int, Policy]:
     found: dict[int, Policy] = {}
     for logs, apps, *shared in rows:
-        found.update(zip(logs, map(Policy, logs, apps, *map(repeat, shared)), strict=True))
+        found |= {log: Policy(log, app, *shared) for log, app in zip(logs, apps, strict=True)}
     if metered := [policy for policy in found.values() if policy.reason is None]:
         accounts = Account.objects.select_related("plan").filter(id__in={p.account_id for p in metered})
         reasons = {account.id: OVER_PLAN if over_plan(account) else "" for account in accounts}

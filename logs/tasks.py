@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from django.conf import settings
 from django.db import InterfaceError, OperationalError
@@ -15,7 +14,6 @@ from logs import archive, due, metering, policy, sql, vacuum
 from logs.models import RECEIPT_LIFE, Log, Receipt, Trim
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
 # Below this, autovacuum is soon enough to reuse the space that batches took.
 VACUUM_AFTER_BYTES = 4 * 2**20
@@ -32,7 +30,7 @@ def _alone(name: str) -> Iterator[bool]:
             sql.rows("SELECT pg_advisory_unlock(hashtext(%(name)s))", {"name": name})
 
 
-def _each(work: Callable[[T], int | None], items: Iterable[T]) -> int:
+def _each[T](work: Callable[[T], int | None], items: Iterable[T]) -> int:
     """One log's trouble does not hold up the others."""
     import pyarrow
 
@@ -40,7 +38,7 @@ def _each(work: Callable[[T], int | None], items: Iterable[T]) -> int:
     for item in items:
         try:
             total += work(item) or 0
-        except (OperationalError, InterfaceError):
+        except OperationalError, InterfaceError:
             raise
         except Exception:
             logger.exception("%s failed for %s.", work.__name__, item)

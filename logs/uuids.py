@@ -8,16 +8,10 @@ from numpy.typing import NDArray
 
 from logs import schema
 
-_DIGITS = np.dtype("V8,V4,V4,V4,V12")
-_HYPHENS = [8, 13, 18, 23]
-# The same five runs of digits, with room between them.
-_TEXT = np.dtype(
-    {
-        "names": _DIGITS.names,
-        "formats": [_DIGITS[at] for at in range(len(_DIGITS))],
-        "offsets": [0, *(at + 1 for at in _HYPHENS)],
-    }
-)
+_RUNS, _HYPHENS = ["V8", "V4", "V4", "V4", "V12"], [8, 13, 18, 23]
+_DIGITS = np.dtype(",".join(_RUNS))
+# The same runs of digits, with room between them.
+_TEXT = np.dtype({"names": list("abcde"), "formats": _RUNS, "offsets": [0, *(at + 1 for at in _HYPHENS)]})
 _BYTES = pa.binary(16)
 
 

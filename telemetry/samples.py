@@ -98,10 +98,10 @@ def decode(version: int, data: bytes) -> list[Sample]:
         raise UnreadableBlock(f"A block of samples has version {version}, which a later Sandscope wrote.")
     try:
         packed = msgspec.msgpack.decode(zlib.decompress(data))
-    except (zlib.error, msgspec.DecodeError):
+    except zlib.error, msgspec.DecodeError:
         raise UnreadableBlock("A block of samples is damaged.") from None
     columns = [column if floats else _totals(column) for column, floats in zip(packed, _FLOATS, strict=True)]
-    return list(map(Sample, *columns))
+    return list(map(Sample, *columns, strict=True))
 
 
 def block_of(session_id: UUID, allocation_id: UUID | None, samples: Sequence[Sample]) -> SampleBlock:

@@ -29,7 +29,7 @@ _MODULES = {"AdminClient": "admin", "SandboxAdminClient": "admin", "App": "apps"
 
 
 @cache
-def _default_client() -> "Client":
+def _default_client() -> Client:
     return __getattr__("Client")()
 
 

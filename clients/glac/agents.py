@@ -108,5 +108,5 @@ def checked_time(text: str) -> str:
 def checked_zone(name: str) -> str:
     try:
         return ZoneInfo(name).key
-    except (LookupError, ValueError, OSError):
+    except LookupError, ValueError, OSError:
         raise invalid("timezone", "an IANA time zone, such as UTC or Asia/Shanghai") from None

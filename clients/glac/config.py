@@ -30,7 +30,7 @@ def load() -> Saved:
         return msgspec.json.decode(path().read_bytes(), type=Saved)
     except FileNotFoundError:
         return Saved()
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         raise GlacError(f"{path()} cannot be read. Delete it, and run `glac login`.", status=400) from None
 
 

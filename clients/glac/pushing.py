@@ -100,6 +100,6 @@ def _batches(
 def _is_line(text: str) -> bool:
     try:
         found = _decode_fields(text)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return False
     return found.message is not None or found.kind is not None

@@ -81,7 +81,7 @@ class Written(TypedDict):
 class Amount(TypedDict):
     lines: int
     bytes: int
-    reasons: NotRequired[dict[str, "Amount"]]
+    reasons: NotRequired[dict[str, Amount]]
 
 
 class LogUsageDay(TypedDict):

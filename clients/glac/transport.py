@@ -94,7 +94,7 @@ class Transport:
             raise self.stranger("its answer is too large")
         try:
             return None if response.status == 204 else msgspec.json.decode(data)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
             raise self.stranger("its answer is not JSON") from None
 
     def stranger(self, sign: str) -> GlacError:

@@ -1,7 +1,7 @@
 """Keyset paging by creation time and id, as `{data, has_more}`."""
 
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db.models import Model, Q, QuerySet
 from drf_spectacular.utils import inline_serializer
@@ -12,8 +12,6 @@ from rest_framework.response import Response
 from core.api.views import validated
 from core.lookups import by_id
 
-M = TypeVar("M", bound=Model)
-
 
 class PageQuery(serializers.Serializer):
     after = serializers.CharField(required=False, help_text="The id of the last object of the page before.")
@@ -21,7 +19,9 @@ class PageQuery(serializers.Serializer):
     order = serializers.ChoiceField(["asc", "desc"], default="desc")
 
 
-def page(objects: QuerySet[M], *, after: str | None = None, limit: int, order: str) -> tuple[list[M], bool]:
+def page[M: Model](
+    objects: QuerySet[M], *, after: str | None = None, limit: int, order: str
+) -> tuple[list[M], bool]:
     sign, beyond = ("", "gt") if order == "asc" else ("-", "lt")
     if after is not None:
         last: Any = by_id(objects, after, param="after")

@@ -135,9 +135,9 @@ def _is_held(lock: Path, data: Path) -> bool:
     try:
         holder = psutil.Process(abs(int(lock.read_text().partition("\n")[0])))
         return Path(holder.cwd()) == data.resolve()
-    except (FileNotFoundError, ValueError, psutil.NoSuchProcess):
+    except FileNotFoundError, ValueError, psutil.NoSuchProcess:
         return False
-    except (PermissionError, psutil.AccessDenied):
+    except PermissionError, psutil.AccessDenied:
         return True
 
 

@@ -26,7 +26,7 @@ class Batch:
     # The first and last `ts` of its lines, in nanoseconds: what to replay if they are not sent.
     time_range: list[int] | None = None
     # The batch of only its first so many records, if the cursor can stop after any of them.
-    first: "Callable[[int], Batch] | None" = None
+    first: Callable[[int], Batch] | None = None
 
 
 class Source(Protocol):

@@ -141,7 +141,7 @@ def _id(name: str, text: str, size: int) -> bytes:
 def _members(text: str) -> dict[str, Any]:
     try:
         return msgspec.json.decode(text, type=dict)
-    except (msgspec.MsgspecError, RecursionError):
+    except msgspec.MsgspecError, RecursionError:
         # Ingest may take more depth than is left to this call, and one line must not stop a feed.
         return {"json": text}
 

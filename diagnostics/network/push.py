@@ -27,7 +27,7 @@ Snapshot = dict[str, Any]
 
 
 @asynccontextmanager
-async def subscription(group: str) -> AsyncIterator["asyncio.Queue[dict[str, Any]]"]:
+async def subscription(group: str) -> AsyncIterator[asyncio.Queue[dict[str, Any]]]:
     """A group's messages as a queue, which, unlike the channel layer, can be waited on with a timeout."""
     layer, messages = live.channel_layer(), asyncio.Queue[dict[str, Any]]()
     channel = await layer.new_channel()
@@ -107,7 +107,7 @@ class HealthSocket(AsyncWebsocketConsumer):
         if not self.token.done():
             try:
                 self.token.set_result(msgspec.json.decode(text_data or bytes_data or "", type=Hello).token)
-            except (msgspec.DecodeError, RecursionError):
+            except msgspec.DecodeError, RecursionError:
                 self.token.set_result("")
 
     async def disconnect(self, code: int) -> None:

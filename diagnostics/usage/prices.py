@@ -25,5 +25,5 @@ def estimate(receipt: Receipt) -> Decimal | None:
         return genai_prices.calc_price(
             usage, receipt.model, provider_id=provider, genai_request_timestamp=receipt.at
         ).total_price
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         return None

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from decimal import Decimal
-from typing import Any, Generic, TypeVar
+from typing import Any
 from uuid import UUID
 
 from django.db import transaction
@@ -15,12 +15,11 @@ from diagnostics.models import AgentConfig, Receipt, Run, ToolCall
 from diagnostics.usage import prices, rollups
 from diagnostics.usage.reports import CallReport, ReceiptReport, RunReport, Usage
 
-M = TypeVar("M", bound=Model)
 NO_USAGE = dict.fromkeys([*asdict(Usage()), "estimated_usd"])
 PICODOLLAR = Decimal("1e-12")
 
 
-class Rows(Generic[M]):
+class Rows[M: Model]:
     """Rows of one model by their natural key, which knows those that are new or were changed."""
 
     def __init__(self, model: type[M], key: tuple[str, str], **candidates: Any) -> None:

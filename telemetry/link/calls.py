@@ -8,7 +8,7 @@ the calls in progress.
 import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID, uuid4
 
 import msgspec
@@ -22,7 +22,6 @@ from telemetry.node.peer import LinkError, Refused, TimedOut, Unreachable, pack,
 __all__ = ["LinkError", "Refused", "TimedOut", "Unreachable", "ask", "ask_many", "handler", "tell"]
 
 logger = logging.getLogger(__name__)
-F = TypeVar("F", bound=Callable[[Node, Any], Any])
 
 # Not passed on to the node: it has the process that holds the connection check that it still should.
 VERIFY = "link.verify"
@@ -47,7 +46,7 @@ class Reply(msgspec.Struct, array_like=True):
     body: msgspec.Raw  # the message, for a failure
 
 
-def handler(method: str, type: Any = Any) -> Callable[[F], F]:
+def handler[F: Callable[[Node, Any], Any]](method: str, type: Any = Any) -> Callable[[F], F]:
     """Serves nodes' calls with `function(node, body)`, in a thread where the ORM may be used.
 
     The body is decoded as `type`. The function must check that what the body names is this node's.

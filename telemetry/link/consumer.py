@@ -136,7 +136,7 @@ class NodeConsumer(AsyncWebsocketConsumer):
                         if message["type"] == "message":
                             request = msgspec.msgpack.decode(message["data"], type=calls.Request)
                             peer.spawn(self._forward(peer, request))
-            except (RedisError, OSError):
+            except RedisError, OSError:
                 listening.set()
                 await asyncio.sleep(REDIS_RETRY_SECONDS)
 

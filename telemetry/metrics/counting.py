@@ -94,7 +94,7 @@ def count_requests(
     }
 
 
-def _count_pairs(groups: np.ndarray, values: np.ndarray) -> "zip[tuple[int, int, int]]":
+def _count_pairs(groups: np.ndarray, values: np.ndarray) -> zip[tuple[int, int, int]]:
     pairs, counts = np.unique(groups << SHIFT | values, return_counts=True)
     return zip((pairs >> SHIFT).tolist(), (pairs & LOWER).tolist(), counts.tolist(), strict=True)
 

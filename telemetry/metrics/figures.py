@@ -2,11 +2,8 @@
 
 import math
 from collections.abc import Hashable
-from typing import TypeVar
 
 from msgspec import Struct
-
-K = TypeVar("K", bound=Hashable)
 
 STATUS_CLASSES = ("1xx", "2xx", "3xx", "4xx", "5xx")
 
@@ -36,7 +33,7 @@ class Figures(Struct, omit_defaults=True):
     memory_sum: float = 0.0
     memory_sweeps: int = 0
 
-    def add(self, other: "Figures") -> None:
+    def add(self, other: Figures) -> None:
         _add_counts(self.requests, other.requests)
         _add_counts(self.durations, other.durations)
         self.duration_sum_ms += other.duration_sum_ms
@@ -74,6 +71,6 @@ class Figures(Struct, omit_defaults=True):
         return None
 
 
-def _add_counts(total: dict[K, int], more: dict[K, int]) -> None:
+def _add_counts[K: Hashable](total: dict[K, int], more: dict[K, int]) -> None:
     for key, count in more.items():
         total[key] = total.get(key, 0) + count

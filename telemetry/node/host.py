@@ -62,7 +62,7 @@ def effective_cores() -> float | None:
     try:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count()
         return (cores and min([cores, *(_quotas() if psutil.LINUX else [])])) or None
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

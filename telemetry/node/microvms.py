@@ -126,7 +126,7 @@ class MicroVMs:
             if STATES.get(handle.status) != "running":
                 return "runtime_not_running"
             metrics = await handle.metrics()
-        except (self._sdk.SandboxNotFoundError, self._sdk.SandboxNotRunningError):
+        except self._sdk.SandboxNotFoundError, self._sdk.SandboxNotRunningError:
             return "runtime_not_running"
         except self._sdk.MicrosandboxError:
             return "sample_unavailable"
@@ -234,7 +234,7 @@ class MicroVMs:
 def _has_catalog() -> bool:
     try:
         return Path(os.environ.get("MSB_HOME") or Path.home() / ".microsandbox", "db").is_dir()
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return False
 
 

@@ -52,7 +52,7 @@ class Field(NamedTuple):
     starts: Integers
     ends: Integers
 
-    def messages(self, kind: Any) -> "Messages":
+    def messages(self, kind: Any) -> Messages:
         return Messages(kind, self.data, self.starts, self.ends)
 
     def texts(self, kind: pa.DataType = pa.string()) -> pa.Array:  # noqa: B008
@@ -108,7 +108,7 @@ class Messages:
         self._numbers, *self._columns = map(np.concatenate, zip(*steps, strict=True))
 
     @classmethod
-    def of(cls, kind: Any, messages: list[bytes]) -> "Messages":
+    def of(cls, kind: Any, messages: list[bytes]) -> Messages:
         sizes = np.fromiter(map(len, messages), np.int64, len(messages))
         ends = np.cumsum(sizes)
         return cls(kind, np.frombuffer(b"".join(messages), np.uint8), ends - sizes, ends)

@@ -45,7 +45,7 @@ class _Pairs(NamedTuple):
         wanted = set(names)
         return np.array([name in wanted for name in self.names], bool)[self.keys]
 
-    def without(self, dropped: NDArray[np.bool_]) -> "_Pairs":
+    def without(self, dropped: NDArray[np.bool_]) -> _Pairs:
         kept = ~dropped
         return _Pairs(self.names, self.rows[kept], self.keys[kept], self.values[kept])
 

@@ -61,7 +61,7 @@ def receive_traces(key: Key, body: bytes, media: str) -> trace_service_pb2.Expor
     resources = _holding(request.resource_spans, "scope_spans", "spans")
     with transaction.atomic():
         batches = _batches(key, resources)
-        unnamed = sum(map(read_spans, resources, batches))
+        unnamed = sum(map(read_spans, resources, batches, strict=True))
         problems = [
             "A span needs a trace_id of 16 bytes and a span_id of 8, not all zero; hex in JSON."
         ] * unnamed

@@ -7,7 +7,7 @@ import base64
 import json
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
@@ -16,13 +16,12 @@ from google.protobuf.message import DecodeError, Message
 from core.errors import Invalid
 from telemetry.otlp.media import JSON
 
-M = TypeVar("M", bound=Message)
 Field = descriptor_pb2.FieldDescriptorProto
 
 IDS = frozenset({"traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id"})
 
 
-def parse(body: bytes, media: str, kind: type[M]) -> M:
+def parse[M: Message](body: bytes, media: str, kind: type[M]) -> M:
     """Text that is not Unicode gets U+FFFD, so that one bad byte does not cost a batch."""
     try:
         return _from_json(body, kind) if media == JSON else _from_protobuf(body, kind)
@@ -50,7 +49,7 @@ def _ids_to_hex(node: dict[str, Any]) -> None:
                     _ids_to_hex(item)
 
 
-def _from_json(body: bytes, kind: type[M]) -> M:
+def _from_json[M: Message](body: bytes, kind: type[M]) -> M:
     document = json.loads(body.decode("utf-8-sig", "replace"), object_hook=_as_protobuf_json)
     if not isinstance(document, dict):
         raise ValueError("it must be a JSON object")

@@ -64,7 +64,7 @@ def read(computes: Sequence[Compute], *, seconds: float, sampling: bool) -> list
     unanswered = Reason.UNAVAILABLE
     try:
         asyncio.run(asyncio.wait_for(_read(ids, found), seconds))
-    except (TimeoutError, httpx.TimeoutException):
+    except TimeoutError, httpx.TimeoutException:
         unanswered = Reason.TIMEOUT
     except FAILURES as error:
         logger.info("E2B could not be read (%s).", type(error).__name__)
@@ -141,9 +141,7 @@ async def _list_all() -> dict[str, Listed]:
     return {id: listed async for page, _ in pages for id, listed in page.items()}
 
 
-async def _pages(
-    client: Any, states: list[SandboxState]
-) -> AsyncGenerator[tuple[dict[str, Listed], bool], None]:
+async def _pages(client: Any, states: list[SandboxState]) -> AsyncGenerator[tuple[dict[str, Listed], bool]]:
     token: Any = UNSET
     while True:
         reply = await get_v2_sandboxes.asyncio_detailed(

@@ -43,6 +43,6 @@ def post(
         if status < 300:
             return answer
         said = answer["error"]["message"].rstrip(".")
-    except (msgspec.DecodeError, LookupError, TypeError, AttributeError):
+    except msgspec.DecodeError, LookupError, TypeError, AttributeError:
         raise CallFailed(f"{access.url} does not answer as Core does (HTTP {status})", status) from None
     raise CallFailed(f"Core answered {status}: {said}", status)

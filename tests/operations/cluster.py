@@ -156,7 +156,7 @@ class Cluster(Stack):
     def _make_bucket(self):
         try:
             return self._bucket().create_bucket(Bucket="logs")
-        except (BotoCoreError, ClientError):
+        except BotoCoreError, ClientError:
             return None
 
     def _nginx(self, nginx):

@@ -20,7 +20,7 @@ class Containers:
         try:
             self.client = docker.from_env()
             self.client.ping()
-        except (docker.errors.DockerException, OSError):
+        except docker.errors.DockerException, OSError:
             missing("a Docker engine")
         if not self.client.images.list(IMAGE):
             self.client.api.import_image_from_data(_busybox_tar(), *IMAGE.split(":"))

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
 from glac.errors import GlacError
 
-T = TypeVar("T")
 UUID = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z"
 BAD_ANSWER = "invalid_admin_response"
 BAD_OBSERVATION = "invalid_runtime_observation"
@@ -24,7 +23,7 @@ Amount = Annotated[float, Meta(ge=0)]
 Cores = Annotated[float, Meta(gt=0)]
 
 
-def exact(value: Any, shape: type[T]) -> T:
+def exact[T](value: Any, shape: type[T]) -> T:
     # Conversion drops the keys that it does not know.
     require(msgspec.convert(value, shape) == value, "it has an unknown field")
     return value

@@ -73,7 +73,7 @@ def input_config(agent_id: str, timeout_ms: int) -> None:
     _report(timeout_ms, lambda diagnostics: diagnostics.input_config(agent_id))
 
 
-def _report(timeout_ms: int, read: Callable[["Diagnostics"], Any]) -> None:
+def _report(timeout_ms: int, read: Callable[[Diagnostics], Any]) -> None:
     theirs = [os.environ.get(f"DESIRECORE_{name}") for name in ("URL", "TOKEN")]
     url, key = theirs if all(theirs) and not os.environ.get("GLAC_API_KEY") else (None, None)
     diagnostics = glac.Client(url, key, timeout=timeout_ms / 1000).diagnostics

@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 import glac
 
-F = TypeVar("F", bound=Callable[..., Any])
 TIME_HELP = "A time, a date, or an age such as 2h."
 
 
@@ -36,7 +35,7 @@ def _app_names(context: click.Context, _: click.Parameter, typed: str) -> list[s
 app_argument = click.argument("app", shell_complete=_app_names)
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+def together[F: Callable[..., Any]](*options: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for option in reversed(options):
             command = option(command)

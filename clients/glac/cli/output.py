@@ -60,7 +60,7 @@ def cell(value: Any) -> str:
     return clean(text.replace("\t", " ").replace("\n", " "))
 
 
-def rich_table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> "Table":
+def rich_table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     from rich.table import Table
     from rich.text import Text
 

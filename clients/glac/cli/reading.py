@@ -38,7 +38,7 @@ filter_options = together(
 )
 
 
-def print_lines(read: Callable[..., "LogStream"], *, everything: bool, **query: Any) -> None:
+def print_lines(read: Callable[..., LogStream], *, everything: bool, **query: Any) -> None:
     from glac.text import render
 
     says_where = everything or any(query[name] is not None for name in ("since", "cursor", "limit", "tail"))

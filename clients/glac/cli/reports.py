@@ -187,7 +187,7 @@ def alerts(all_projects: bool, rules: bool, **query: Any) -> None:
         output.table(["state", "since", "rule", "subject", "message"], rows)
 
 
-def _reports(all_projects: bool) -> "Reports":
+def _reports(all_projects: bool) -> Reports:
     return glac.AdminClient().reports() if all_projects else glac.Client().reports
 
 

@@ -59,7 +59,7 @@ class DockerReader:
             return "sample_unavailable" if watcher.ever_listed else "source_not_configured"
         try:
             counters = gauge.read() if gauge.cgroup else await self._stats(container, gauge)
-        except (FileNotFoundError, docker.errors.NotFound):
+        except FileNotFoundError, docker.errors.NotFound:
             return "runtime_not_running"
         except engine.ERRORS:
             counters = None

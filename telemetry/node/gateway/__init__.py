@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from telemetry.node.context import Context
 
 
-async def serve(context: "Context") -> None:
+async def serve(context: Context) -> None:
     """The machine role. Imported late, because Core shares this package's formats but not its server."""
     from telemetry.node.gateway import role
 

@@ -6,10 +6,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from time import time
-from typing import Generic, TypeVar
-
-K = TypeVar("K", bound=Hashable)
-T = TypeVar("T")
 
 # As many as an OpenTelemetry SDK queues. The total is what leaves each fewer when many are busy.
 SPANS_EACH, SPANS_IN_ALL, SPAN_SECONDS = 2048, 16 * 2048, 600
@@ -19,7 +15,7 @@ RETRY_SECONDS = 1
 
 
 @dataclass(slots=True)
-class Queue(Generic[T]):
+class Queue[T]:
     # Each with the time at which it was added.
     items: deque[tuple[float, T]] = field(default_factory=deque)
     dropped: int = 0
@@ -35,7 +31,7 @@ class Queue(Generic[T]):
         return [item for _, item in self.items]
 
 
-class Backlog(Generic[K, T]):
+class Backlog[K: Hashable, T]:
     def __init__(
         self, each: int = SPANS_EACH, in_all: int = SPANS_IN_ALL, seconds: float = SPAN_SECONDS
     ) -> None:

@@ -64,7 +64,7 @@ class Exchange:
     # More for the request's line.
     fields: dict[str, Any] | None = None
 
-    def __init__(self, request: Any, caller: "Caller", task: asyncio.Task[Any], patience: float) -> None:
+    def __init__(self, request: Any, caller: Caller, task: asyncio.Task[Any], patience: float) -> None:
         self.request, self.caller, self.task, self.patience = request, caller, task, patience
         self.headers: HeaderMap = request.headers
         self.target: str = request.target or ""

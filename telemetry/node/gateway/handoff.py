@@ -64,7 +64,7 @@ class Handoffs:
                     self._pool.give_back(connection)
             except NotSent:
                 continue
-            except (NoAnswer, TimeoutError):
+            except NoAnswer, TimeoutError:
                 if handoff.lines:
                     return None
                 continue

@@ -121,7 +121,7 @@ class Caller(AutoServerProtocol):
                     raise
                 task.uncancel()
                 await exchange.refuse(Refusal(504, f"No answer came in {proxy.patience:g} seconds."))
-        except (asyncio.CancelledError, OSError, HTTPunkError):
+        except asyncio.CancelledError, OSError, HTTPunkError:
             if watcher:
                 await request.reset()
             else:

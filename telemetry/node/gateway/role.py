@@ -35,7 +35,7 @@ def _listen(host: str, port: int, remembered: Path) -> socket.socket:
         return listen(host, port)
     try:
         listener = listen(host, int(remembered.read_text()))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         listener = listen(host, 0)
     remembered.write_text(str(listener.getsockname()[1]))
     return listener

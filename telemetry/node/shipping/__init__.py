@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from telemetry.node.shipping.requests import RequestLines
 
 
-async def serve(context: "Context") -> None:
+async def serve(context: Context) -> None:
     from telemetry.node.shipping import service
 
     await service.serve(context)
 
 
-def request_lines(context: "Context") -> "RequestLines":
+def request_lines(context: Context) -> RequestLines:
     from telemetry.node.shipping import service
 
     return service.request_lines(context)

@@ -31,7 +31,7 @@ class Feed:
         tail: int | None = None,
         since: int = 0,
         follow: bool = True,
-    ) -> "Feed":
+    ) -> Feed:
         """`started` is when the container's latest run began."""
         query = {"stdout": 1, "stderr": 1, "timestamps": 1, "follow": int(follow), "since": since // 10**9}
         opened_at = time.time_ns()

@@ -24,11 +24,11 @@ class Position(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
     muted: bool = False
 
     @classmethod
-    def at(cls, moment: int, *, anchored: bool = False) -> "Position":
+    def at(cls, moment: int, *, anchored: bool = False) -> Position:
         """Before any line of this time."""
         return cls(marks=dict.fromkeys(STREAMS.values(), (moment, 0)), resume=moment, anchored=anchored)
 
-    def after(self, lines: list[Line], unread: list[bytes]) -> "Position":
+    def after(self, lines: list[Line], unread: list[bytes]) -> Position:
         """`unread` has the timestamps of lines that are known to be still to come."""
         marks = dict(self.marks)
         for stream in STREAMS.values():
