@@ -1,6 +1,7 @@
 """microsandbox's microVMs, through its SDK. It has no events, so its catalog is listed every few seconds.
 
-Only `list_with`, `get`, `metrics` and `inspect` are called: none of them wakes or renews a sandbox.
+It only lists and gets sandboxes, and reads their info, config, metrics and image. None of that wakes or
+renews one.
 """
 
 import asyncio
@@ -9,6 +10,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,6 +45,10 @@ STATES: dict[str, State] = {
     "stopped": "stopped",
     "crashed": "stopped",
 }
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+# The SDK's `SandboxInfo`.
+type Info = dict[str, Any]
 
 
 @dataclass(kw_only=True)
@@ -57,15 +63,15 @@ class Sandbox:
     # One that had stopped before this node saw it is left alone.
     seen_alive: bool = False
 
-    def take_status(self, handle: Any) -> None:
-        state = STATES.get(handle.status, "created")
+    def take_status(self, info: Info) -> None:
+        state = STATES.get(info["status"], "created")
         if state in ("running", "paused"):
             if self.state in ("stopped", "created") and self.seen_alive:
                 self._begin_run(None)
             self.seen_alive = True
         elif state == "stopped":
-            self.evidence.finished_at = handle.updated_at and handle.updated_at / 1000
-            self.evidence.crashed = handle.status == "crashed"
+            self.evidence.finished_at = info["updated_at"] and info["updated_at"].timestamp()
+            self.evidence.crashed = info["status"] == "crashed"
             self.evidence.peak_memory_bytes = self.peak.overall
         # One that is starting again stays stopped until it runs.
         if state != "created":
@@ -120,13 +126,14 @@ class MicroVMs:
         name = known.name if known else target.native_id.partition("@")[0]
         try:
             handle = await self._sdk.Sandbox.get(name)
-            if target.native_id not in (name, _native_id(handle)):
+            info = await handle.info()
+            if target.native_id not in (name, _native_id(info)):
                 return "runtime_not_running"
-            sandbox = await self._take(handle)
-            if STATES.get(handle.status) != "running":
+            sandbox = await self._take(handle, info)
+            if STATES.get(info["status"]) != "running":
                 return "runtime_not_running"
-            metrics = await handle.metrics()
-        except self._sdk.SandboxNotFoundError, self._sdk.SandboxNotRunningError:
+            metrics, config = await handle.metrics(), await _config(handle)
+        except (*self._gone, self._sdk.SandboxNotRunningError):
             return "runtime_not_running"
         except self._sdk.MicrosandboxError:
             return "sample_unavailable"
@@ -140,7 +147,7 @@ class MicroVMs:
             observed_at_ns=observed_at_ms * 10**6,
             started_at_ns=min(sandbox.started_at_ms or 0, observed_at_ms) * 10**6,
             cpu_seconds=cpu_seconds,
-            capacity_cores=float(_config(handle).get("resources", {}).get("cpus", 0)) or None,
+            capacity_cores=float(config.get("resources", {}).get("cpus", 0)) or None,
             memory_bytes=memory,
             memory_limit_bytes=metrics.memory_limit_bytes or None,
             peak_memory_bytes=sandbox.peak.take(memory, sampling=sampling),
@@ -152,7 +159,11 @@ class MicroVMs:
         if self._sdk is None and _has_catalog() and find_spec("microsandbox"):
             self._sdk = await asyncio.to_thread(import_module, "microsandbox")
         # Its cloud's sandboxes are not this machine's, and have no metrics.
-        return self._sdk is not None and self._sdk.default_backend_kind() == "local"
+        return self._sdk is not None and self._sdk.configured_context().kind == "local"
+
+    @property
+    def _gone(self) -> tuple[type[Exception], ...]:
+        return self._sdk.SandboxNotFoundError, self._sdk.SandboxReplacedError
 
     async def _list(self) -> bool:
         """Whether the catalog could be read."""
@@ -160,7 +171,9 @@ class MicroVMs:
         try:
             while True:
                 page = await self._sdk.Sandbox.list_with(cursor=cursor, limit=PAGE_SIZE)
-                listed += [await self._take(handle) for handle in page.sandboxes]
+                for handle in page.sandboxes:
+                    with suppress(*self._gone):
+                        listed.append(await self._take(handle, await handle.info()))
                 if not (cursor := page.next_cursor):
                     break
             metrics = await self._sdk.all_sandbox_metrics()
@@ -183,12 +196,14 @@ class MicroVMs:
             sandbox.evidence.peak_memory_bytes = sandbox.peak.overall
         return True
 
-    async def _take(self, handle: Any) -> Sandbox:
-        native_id = _native_id(handle)
+    async def _take(self, handle: Any, info: Info) -> Sandbox:
+        native_id = _native_id(info)
         if native_id not in self._sandboxes:
-            new = Sandbox(native_id=native_id, name=handle.name, labels=await self._labels(_config(handle)))
-            self._sandboxes.setdefault(native_id, new)
-        self._sandboxes[native_id].take_status(handle)
+            labels = await self._labels(await _config(handle))
+            self._sandboxes.setdefault(
+                native_id, Sandbox(native_id=native_id, name=handle.name, labels=labels)
+            )
+        self._sandboxes[native_id].take_status(info)
         return self._sandboxes[native_id]
 
     async def _labels(self, config: dict[str, Any]) -> dict[str, str]:
@@ -238,10 +253,10 @@ def _has_catalog() -> bool:
         return False
 
 
-def _native_id(handle: Any) -> str:
+def _native_id(info: Info) -> str:
     """Both its names and its ids are used again after a removal."""
-    return f"{handle.name}@{round(handle.created_at or 0)}"
+    return f"{info['name']}@{((info['created_at'] or _EPOCH) - _EPOCH) // timedelta(milliseconds=1)}"
 
 
-def _config(handle: Any) -> dict[str, Any]:
-    return msgspec.json.decode(handle.config_json)
+async def _config(handle: Any) -> dict[str, Any]:
+    return (await handle.config())["spec"]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from core import applications
 from core.audit import SYSTEM
-from core.models import Plan
+from core.models import App, Plan
 from logs import bodies, catalog, compaction, ingest, policy, query, signals
 from tests.conftest import key_client
 from tests.logs.lines import JSON, LOG, at, messages, ndjson, post, read, write
@@ -116,6 +116,7 @@ ANY_LINE = st.fixed_dictionaries(
 @given(lines=st.lists(ANY_LINE, min_size=1, max_size=4))
 def test_any_line_survives_a_batch_and_a_block(project, lines):
     log = catalog.app_log(applications.ensure_app(project, uuid.uuid4().hex))
+    App.objects.update(log_mask_secrets=False)
     ingest.append_ndjson(policy.of_log(log), ndjson(lines).encode())
     assert [bare(line) for line in query.read(log)] == lines
     compaction.compact(log.id)

@@ -1,5 +1,7 @@
 """The real microsandbox SDK, over a catalog and a metrics registry that stand in for running microVMs."""
 
+import fcntl
+import hashlib
 import json
 import os
 import sqlite3
@@ -23,10 +25,10 @@ SLOTS, HEADER_BYTES, SLOT_BYTES = 1024, 256, 512
 
 
 class Catalog:
-    """Writes what microsandbox's runtime would: rows in its SQLite file, and samples in shared memory."""
+    """Writes what microsandbox's runtime would: rows in SQLite, locks, and samples in shared memory."""
 
     def __init__(self, home):
-        self.home, self.ids = home, {}
+        self.home, self.ids, self.locks = home, {}, {}
         first_use = (
             "import asyncio, microsandbox as m\nasync def f(): await m.Sandbox.list()\nasyncio.run(f())"
         )
@@ -75,6 +77,13 @@ class Catalog:
             self.set_status(name, status)
 
     def set_status(self, name, status):
+        if status == "Running":
+            lock = self.home / "run" / "locks" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.lock"
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            self.locks[name] = lock.open("w")
+            fcntl.flock(self.locks[name], fcntl.LOCK_EX)
+        else:
+            self.locks.pop(name).close()
         self.sql("update sandbox set status = ?, updated_at = datetime() where name = ?", status, name)
 
     def sample(self, name, *, started_ms, age=0, cpu_seconds=1.5, memory=100 * MIB):
@@ -94,6 +103,8 @@ def catalog(tmp_path):
     made = Catalog(tmp_path / "msb")
     yield made
     made.registry.unlink()
+    for lock in made.locks.values():
+        lock.close()
 
 
 def allocation(name, **conditions):

@@ -16,7 +16,7 @@ def cut_to(shape, value):
     if isinstance(shape, dict) and isinstance(value, dict):
         return {key: cut_to(shape[key], value[key]) for key in shape if key in value}
     if isinstance(shape, list) and isinstance(value, list) and len(shape) == len(value):
-        return list(map(cut_to, shape, value, strict=False))
+        return list(map(cut_to, shape, value, strict=True))
     return value
 
 
