@@ -1,4 +1,4 @@
-FROM python:3.11-slim-bookworm
+FROM python:3.15-slim-bookworm
 
 # PostgreSQL and Redis serve `sandscope up`, and pg_dump serves `sandscope backup`.
 RUN apt-get update \

@@ -11,17 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.conf import settings
 from django.dispatch import Signal
 from yarl import URL
+lazy import aiohttp
+lazy from aiohttp import ClientSession
 
 from core.errors import Invalid
 from core.models import Project
-
-if TYPE_CHECKING:
-    from aiohttp import ClientSession
 
 MAX_URL_LENGTH = 2000
 MAX_REPLY_BYTES = 64 * 1024
@@ -169,8 +168,6 @@ def _checked_socket(info: Any) -> socket.socket:
 
 @cache
 def _connector() -> Any:
-    import aiohttp
-
     class Resolver(aiohttp.ThreadedResolver):
         """A name may have addresses of both kinds, as `localhost` has when only IPv4 is allowed."""
 
@@ -190,8 +187,6 @@ def _connector() -> Any:
 
 def _session() -> ClientSession:
     """One for each call, so that no cookie passes from one project's call to another's."""
-    import aiohttp
-
     return aiohttp.ClientSession(
         connector=_connector(),
         connector_owner=False,
@@ -202,8 +197,6 @@ def _session() -> ClientSession:
 async def _exchange(
     method: str, url: URL, headers: Mapping[str, str], body: bytes | None, timeout: float, max_bytes: int
 ) -> Reply:
-    import aiohttp
-
     try:
         async with (
             asyncio.timeout(timeout),
@@ -224,8 +217,6 @@ async def _exchange(
 
 
 def _subcategory(error: Exception) -> str:
-    import aiohttp
-
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "dns"
     if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):

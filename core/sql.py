@@ -15,6 +15,7 @@ from django.db.models import Model
 from psycopg import Cursor, postgres
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
+lazy import numpy as np
 
 
 class Statement(NamedTuple):
@@ -83,8 +84,6 @@ def array(values: Iterable[Any]) -> str:
 
 def bigints(values: Any) -> bytes:
     """A parameter for a NumPy array of whole numbers, of any shape. Neither side spells out or reads text."""
-    import numpy as np
-
     items = np.empty(values.shape, [("size", ">i4"), ("value", ">i8")])
     items["size"], items["value"] = 8, values
     bounds = [number for length in values.shape for number in (length, 1)]

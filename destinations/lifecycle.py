@@ -1,7 +1,7 @@
 """Making, changing, testing and removing destinations."""
 
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 from django.db import transaction
@@ -16,9 +16,8 @@ from destinations import health, runners, tasks
 from destinations.models import ENDPOINTS, KINDS, MAX_REQUEST_BYTES, SIGNALS, Destination, Feed
 from destinations.sealing import seal
 from destinations.sources import source_of
-
-if TYPE_CHECKING:
-    from destinations.transport import Answer
+lazy from destinations import transport
+lazy from destinations.transport import Answer
 
 # A change to any of these makes it another connection, which has yet to prove itself.
 CONNECTION = (*ENDPOINTS, "protocol", "compression", "sealed")
@@ -142,8 +141,6 @@ def _egress_stopped(destination: Destination) -> bool:
 
 
 def _probe(destination: Destination, *, stop_at_failure: bool) -> dict[str, Answer]:
-    from destinations import transport
-
     if _egress_stopped(destination):
         raise Unprocessable("The account's egress is stopped, so nothing can be sent.", code="egress_stopped")
     answers = {}

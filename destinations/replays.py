@@ -12,6 +12,7 @@ from core.errors import Conflict, Invalid, NotFound
 from destinations import lifecycle, runners, tasks
 from destinations.models import Destination, Feed, LogCursor
 from logs.models import Batch, Block
+lazy from logs.filters import parse_time
 
 MAX_RUNNING = 5
 
@@ -19,8 +20,6 @@ MAX_RUNNING = 5
 @transaction.atomic
 def start_replay(destination: Destination, since: str, until: str | None = None, *, actor: Actor) -> Feed:
     """It covers the lines stored by now whose `ts` is from `since` up to `until`."""
-    from logs.filters import parse_time
-
     since_ns, until_ns = parse_time(since, "since"), parse_time(until, "until") if until else time.time_ns()
     if since_ns >= until_ns:
         raise Invalid("`since` must be before `until`.", param="since")

@@ -1,14 +1,12 @@
 """Encryption of stored credentials. The first of `ENCRYPTION_KEYS` encrypts, and any of them decrypts."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from django.conf import settings
+lazy from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from core.errors import Unprocessable
-
-if TYPE_CHECKING:
-    from cryptography.fernet import MultiFernet
 
 
 class Unreadable(Unprocessable):
@@ -16,8 +14,6 @@ class Unreadable(Unprocessable):
 
 
 def _keys() -> MultiFernet:
-    from cryptography.fernet import Fernet, MultiFernet
-
     # Fernet takes only the URL-safe alphabet, and `openssl rand -base64` gives the other.
     return MultiFernet([Fernet(key.replace("+", "-").replace("/", "_")) for key in settings.ENCRYPTION_KEYS])
 
@@ -27,8 +23,6 @@ def seal(value: Any) -> str:
 
 
 def unseal(token: str) -> Any:
-    from cryptography.fernet import InvalidToken
-
     try:
         return msgspec.json.decode(_keys().decrypt(token))
     except InvalidToken:

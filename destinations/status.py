@@ -13,6 +13,7 @@ from destinations import backlog
 from destinations.models import SIGNALS, Destination, Feed, Tally
 from logs import times
 from telemetry.traces.models import SpanCounter
+lazy from destinations.sources import lines
 
 # Worst first. A destination is in the worst state of any of its signals.
 STATES = ("stopped", "not_connected", "failing", "retrying", "ok", "idle")
@@ -109,8 +110,6 @@ def _pending(feed: Feed) -> tuple[int, datetime | None]:
         return spans["count"], spans["oldest"]
     if not (logs := list(backlog.pending_logs(feed).values_list("id", "done", "end"))):
         return 0, None
-    from destinations.sources import lines
-
     count = lines.count_pending(feed.destination, logs)
     return count, lines.oldest_pending(log[:2] for log in logs[:LAG_LOGS]) if count else None
 

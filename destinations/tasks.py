@@ -6,13 +6,12 @@ from django.utils import timezone
 from core.schedule import every
 from destinations import backlog, runners, webhooks
 from destinations.models import Feed, Tally, WebhookDelivery
+lazy from destinations import delivery
 
 HISTORY = timedelta(days=30)
 
 
 def _export(feed_id: int) -> float | None:
-    from destinations import delivery
-
     return delivery.send_pending(feed_id)
 
 

@@ -12,6 +12,7 @@ import msgspec
 from django.db import transaction
 from django.db.models import Min
 from django.utils import timezone
+lazy from standardwebhooks import Webhook as Signer
 
 from core import audit, outbound
 from core.audit import Actor
@@ -111,8 +112,6 @@ def _attempt(delivery: WebhookDelivery) -> None:
 
 def _post(webhook: Webhook, event: Event) -> str:
     """Returns what went wrong, if anything did."""
-    from standardwebhooks import Webhook as Signer
-
     as_format = _as_slack if webhook.format == Webhook.Format.SLACK else _as_json
     body, now = msgspec.json.encode(as_format(event, webhook.project)), timezone.now()
     try:

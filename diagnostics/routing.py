@@ -4,13 +4,12 @@ from typing import Any
 from django.urls import path, re_path
 
 from diagnostics.network.push import HealthSocket
+lazy from diagnostics.network.socket_io import HealthServer
 
 
 @cache
 def _socket_io_server() -> Any:
     # Most installs never see a Socket.IO client, and need not load the library.
-    from diagnostics.network.socket_io import HealthServer
-
     return HealthServer()
 
 

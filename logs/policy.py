@@ -13,6 +13,7 @@ from core.errors import NotFound
 from core.models import Account, App, Charge, Key
 from logs import catalog, sql
 from logs.models import Allowance, Log
+lazy from logs import ingest
 
 SETTING = "setting"
 OVER_PLAN = "over_plan"
@@ -108,8 +109,6 @@ def review(log_ids: Iterable[int]) -> None:
     """Makes these logs say so, if their lines have stopped or started being kept for good."""
     found = policies(log_ids).values()
     if changed := [policy for policy in found if policy.is_news]:
-        from logs import ingest
-
         with transaction.atomic(savepoint=False):
             ingest.announce_keeping(changed)
 

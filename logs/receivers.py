@@ -11,6 +11,7 @@ from core import signals
 from core.models import Account, Allocation, App, Instance, Key, Session
 from logs import catalog, policy, wakeups
 from logs.models import Batch, Block, Log
+lazy from logs import lifecycle, moving
 
 
 @receiver(signals.key_revoked)
@@ -30,15 +31,11 @@ def review_account(account: Account, **_: Any) -> None:
 
 @receiver(signals.instance_changed)
 def tell_of_instance(instance: Instance, previous_state: str | None, **_: Any) -> None:
-    from logs import lifecycle
-
     lifecycle.record(instance, previous_state)
 
 
 @receiver(signals.allocation_moved)
 def move_output(allocation: Allocation, source: Session, **_: Any) -> None:
-    from logs import moving
-
     moving.move_output(source, allocation.session)
 
 

@@ -8,10 +8,12 @@ from django.conf import settings
 from django.db import InterfaceError, OperationalError
 from django.db.models import Q
 from django.utils import timezone
+lazy import pyarrow
 
 from core.schedule import every
 from logs import archive, due, metering, policy, sql, vacuum
 from logs.models import RECEIPT_LIFE, Log, Receipt, Trim
+lazy from logs import compaction, retention
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +34,6 @@ def _alone(name: str) -> Iterator[bool]:
 
 def _each[T](work: Callable[[T], int | None], items: Iterable[T]) -> int:
     """One log's trouble does not hold up the others."""
-    import pyarrow
-
     total = 0
     for item in items:
         try:
@@ -47,8 +47,6 @@ def _each[T](work: Callable[[T], int | None], items: Iterable[T]) -> int:
 
 
 def _compact(log_ids: list[int]) -> None:
-    from logs import compaction
-
     if _each(compaction.compact, log_ids) >= VACUUM_AFTER_BYTES:
         vacuum.reclaim("logs_batch")
 
@@ -67,8 +65,6 @@ def remove_lines() -> None:
     cap = settings.LOG_SIZE_CAP_BYTES
     deleting = Log.objects.exclude(hidden=[]).values_list("id", flat=True)
     if deleting.exists() or Trim.objects.exists() or (cap and due.stored_bytes() > cap):
-        from logs import retention
-
         with _alone("logs: removal") as alone:
             if alone:
                 _each(retention.trim, Trim.objects.all())
@@ -87,8 +83,6 @@ def age_logs() -> None:
         if not alone:
             return
         if log_ids := due.to_expire():
-            from logs import retention
-
             _each(retention.expire, log_ids)
         if log_ids := due.to_seal():
             _compact(log_ids)

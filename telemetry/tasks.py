@@ -9,6 +9,7 @@ from core import live
 from core.schedule import every
 from telemetry import hosts, sampler, samples
 from telemetry.providers.reading import e2b_configured
+lazy from telemetry.providers import e2b
 
 
 @every(settings.SAMPLE_INTERVAL)
@@ -26,8 +27,6 @@ def pack_and_expire() -> None:
 @every(min(max(settings.SAMPLE_INTERVAL, 5), 30))
 def discover_e2b() -> None:
     if e2b_configured():
-        from telemetry.providers import e2b
-
         # A slow listing must not be applied after a later one.
         lock = live.redis().lock("e2b:discovery", timeout=2 * e2b.LISTING_SECONDS, blocking=False)
         with suppress(LockError), lock:

@@ -15,6 +15,8 @@ from django.db.migrations.executor import MigrationExecutor
 
 from core import live
 from core.commands import load_django
+lazy from console.system.vitals import measure
+lazy from telemetry.node.docker.engine import DockerProblem, connect
 
 Problems = Iterator[str]
 
@@ -48,8 +50,6 @@ def _storage() -> Problems:
 
 
 def _docker() -> Problems:
-    from telemetry.node.docker.engine import DockerProblem, connect
-
     try:
         connect().close()
     except DockerProblem as problem:
@@ -58,8 +58,6 @@ def _docker() -> Problems:
 
 
 def _work() -> Problems:
-    from console.system.vitals import measure
-
     yield from measure().problems
 
 

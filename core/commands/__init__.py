@@ -4,6 +4,8 @@ import os
 from pkgutil import resolve_name
 
 import click
+lazy import django
+lazy from django.core.exceptions import ImproperlyConfigured
 
 # Loaded only when called, so that `run` and `node` never import Django.
 COMMANDS = {
@@ -38,9 +40,6 @@ def main() -> None:
 
 
 def load_django() -> None:
-    import django
-    from django.core.exceptions import ImproperlyConfigured
-
     # Not a default: the shell may be set up for the user's own Django project.
     os.environ["DJANGO_SETTINGS_MODULE"] = "core.site.settings"
     # Arrow's own allocator takes huge pages for each thread, and NumPy starts threads that we never use.

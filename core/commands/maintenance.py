@@ -4,19 +4,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import click
+lazy from django.core.management import execute_from_command_line
+lazy from django.db import OperationalError, connection
 
 from core.commands import load_django
 from core.errors import ApiError
 from core.home import Home
 from core.stack import children, servers
 from core.stack.lock import data_lock
+lazy from core import setup
+lazy from core.backup import restore_backup, write_backup
 
 
 @contextmanager
 def database() -> Iterator[None]:
     """Django on a reachable database. If that is the private one and `up` is not running, it starts it."""
-    from django.db import OperationalError, connection
-
     home = Home.from_environment()
     load_django()
     with data_lock(home) as held:
@@ -39,8 +41,6 @@ def database() -> Iterator[None]:
 def migrate() -> None:
     """Bring the database up to date, and make what an install starts with."""
     with database():
-        from core import setup
-
         setup.migrate()
 
 
@@ -49,8 +49,6 @@ def migrate() -> None:
 def reset_password(user: str) -> None:
     """Give a Console user a new password, and print it."""
     with database():
-        from core import setup
-
         setup.migrate()
         click.echo(f"The new password of {user}: {setup.reset_password(user)}")
 
@@ -64,8 +62,6 @@ def backup(file: Path) -> None:
     if not os.access(file.parent, os.W_OK):
         raise click.ClickException(f"Cannot write to {file.parent.absolute()}: choose another folder.")
     with database():
-        from core.backup import write_backup
-
         write_backup(file)
     click.echo(f"Wrote {file}. It holds your secrets and logs, so keep it private.")
 
@@ -75,8 +71,6 @@ def backup(file: Path) -> None:
 def restore(file: Path) -> None:
     """Fill a new data directory, or an empty database, from a backup."""
     with database():
-        from core.backup import restore_backup
-
         restore_backup(file)
     click.echo("Restored. Start Sandscope as usual.")
 
@@ -85,7 +79,5 @@ def restore(file: Path) -> None:
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def manage(arguments: tuple[str, ...]) -> None:
     """Run a Django management command."""
-    from django.core.management import execute_from_command_line
-
     with database():
         execute_from_command_line(["sandscope manage", *arguments])

@@ -20,6 +20,8 @@ from telemetry import sampler
 from telemetry.metrics import series
 from telemetry.models import Figures, InstanceFigures, SessionFigures
 from telemetry.providers.interface import Reason
+lazy from logs import parts, query, windows
+lazy from logs.filters import LogFilter
 
 # With fewer requests than this, one failure would be a high rate.
 MIN_REQUESTS = 10
@@ -96,9 +98,6 @@ def error_rate(rule: Rule) -> Iterator[Finding]:
 
 def log_match(rule: Rule) -> Iterator[Finding]:
     """An alert never quotes a line: reading one is audited, and an alert goes to other services."""
-    from logs import parts, query, windows  # These load Arrow.
-    from logs.filters import LogFilter
-
     wanted = LogFilter(since=int(_window_start(rule).timestamp() * 1e9), icontains=rule.contains)
     logs = Log.objects.filter(Q(app__isnull=False) & _app_filter(rule, "app__") | _within(rule, "session"))
     written = {part.log for part in parts.find(windows.current(logs.values_list("id", flat=True)), wanted)}

@@ -20,6 +20,7 @@ from rest_framework.serializers import (
 from core.api.fields import Strict, Usd
 from diagnostics.reports.endings import Cause
 from diagnostics.times import EARLIEST, LATEST, from_ns
+lazy from logs.filters import parse_time
 
 MAX_RATE_USD = Decimal(10**6)
 CAUSES = [cause.value for cause in Cause]
@@ -29,8 +30,6 @@ class Moment(CharField):
     """An RFC 3339 time, a UTC date, or an age such as `2h`."""
 
     def to_internal_value(self, data: Any) -> Any:
-        from logs.filters import parse_time  # This loads Arrow.
-
         nanoseconds = parse_time(super().to_internal_value(data), self.field_name or "")
         return from_ns(min(nanoseconds, int(LATEST.timestamp() - 1) * 10**9)) or EARLIEST
 

@@ -19,6 +19,8 @@ from diagnostics.usage import calls
 from logs.models import Log
 from telemetry.charts import session_chart
 from telemetry.samples import RETENTION_SECONDS
+lazy from logs.filters import LogFilter
+lazy from logs.histogram import histogram
 
 LONGEST_RANGE = timedelta(seconds=RETENTION_SECONDS)
 # The newest so many tool calls, and as many lifecycle events. A narrower range gives earlier ones.
@@ -83,9 +85,6 @@ def timeline_range(
 
 
 def _output(session: Session, since: datetime, until: datetime, buckets: int) -> dict[str, Any]:
-    from logs.filters import LogFilter  # These load Arrow.
-    from logs.histogram import histogram
-
     wanted = LogFilter(since=int(since.timestamp()) * 10**9, until=int(until.timestamp()) * 10**9)
     logs = Log.objects.filter(session=session).order_by("-head")[:MAX_COMMANDS]
     counted = [histogram(log, wanted, buckets) for log in logs]

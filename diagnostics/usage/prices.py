@@ -1,5 +1,7 @@
 from decimal import Decimal
 
+lazy import genai_prices
+
 from diagnostics.models import Receipt
 
 # OpenTelemetry's names for providers that the price list spells differently.
@@ -11,8 +13,6 @@ def estimate(receipt: Receipt) -> Decimal | None:
 
     Prices rise in tiers with a request's size, so an estimate cannot be made from sums later.
     """
-    import genai_prices
-
     read, written = receipt.cache_read_tokens or 0, receipt.cache_write_tokens or 0
     usage = genai_prices.Usage(
         input_tokens=(receipt.input_tokens or 0) + read + written,

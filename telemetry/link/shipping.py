@@ -7,12 +7,11 @@ from core.models import Node
 from telemetry.link.calls import handler
 from telemetry.node.shipping.entries import RECALL, SETTINGS, SHIP, Shipment
 from telemetry.shipments import keeping
+lazy from telemetry.shipments import storing
 
 
 @handler(SHIP, Shipment)
 def ship(node: Node, shipment: Shipment) -> list[str]:
-    from telemetry.shipments import storing
-
     return storing.store(node, shipment.spool, shipment.entries)
 
 

@@ -7,10 +7,12 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
+lazy import pyarrow.compute as pc
 
 from core.sql import Statement
 from telemetry.metrics import store
 from telemetry.metrics.figures import SCALE, STATUS_CLASSES, ZERO_BUCKET, Figures
+lazy from logs import schema
 
 # What is noted of a request. `app` is a place in its row's `app_ids`. Unknown is a status of 0, or NaN.
 REQUEST = np.dtype(
@@ -28,10 +30,6 @@ LOWER = 2**SHIFT - 1
 
 def noting(lines: Any, rows: np.ndarray, apps: Sequence[UUID | None], sources: np.ndarray) -> Statement:
     """Takes the arguments of `logs.signals.requests_seen`."""
-    import pyarrow.compute as pc
-
-    from logs import schema
-
     noted = np.zeros(len(rows), REQUEST)
     used = np.bincount(sources) > 0
     noted["ts"], noted["app"] = schema.integers(lines["ts"])[rows], used.cumsum()[sources] - 1

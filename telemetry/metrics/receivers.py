@@ -14,12 +14,11 @@ from telemetry.metrics import store
 from telemetry.metrics.figures import Figures
 from telemetry.metrics.series import COUNTED_AS
 from telemetry.signals import swept
+lazy from telemetry.metrics import counting
 
 
 @receiver(requests_seen)
 def note_requests(lines: Any, rows: Any, apps: list[UUID | None], sources: Any, **_: Any) -> Statement:
-    from telemetry.metrics import counting
-
     return counting.noting(lines, rows, apps, sources)
 
 

@@ -13,6 +13,7 @@ from core.models import App
 from logs import sql
 from telemetry.metrics.figures import Figures
 from telemetry.metrics.models import FORMAT, Fresh, Noted, Tally
+lazy from telemetry.metrics import counting
 
 MINUTE, HOUR = 60, 3600
 KEPT_SECONDS = {MINUTE: 24 * HOUR, HOUR: 30 * 24 * HOUR}
@@ -120,8 +121,6 @@ def _decoded(rows: list[Any], only: set[str] | None = None) -> list[tuple[Bucket
     """A row is an app, a start and figures, or else noted requests and their apps."""
     found = [((app_id, start), _decode(data)) for app_id, start, data, apps in rows if apps is None]
     if noted := [(apps.split(","), data) for _, _, data, apps in rows if apps is not None]:
-        from telemetry.metrics import counting
-
         found += counting.count_requests(noted, only).items()
     return found
 

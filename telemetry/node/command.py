@@ -10,9 +10,14 @@ from typing import get_args
 from urllib.parse import urlsplit
 
 import click
+lazy import filelock
+lazy import uvloop
 
 from core.home import Home
 from core.sightings import Mode
+lazy from telemetry.node import agent
+lazy from telemetry.node.context import Options
+lazy from telemetry.node.link import KeyRefused
 
 MAX_OPEN_FILES = 65536
 
@@ -63,13 +68,6 @@ def node(
     gateway_advertise: str | None,
 ) -> None:
     """Watch this machine for a Sandscope that runs elsewhere. Its key is in SANDSCOPE_NODE_KEY."""
-    import filelock
-    import uvloop
-
-    from telemetry.node import agent
-    from telemetry.node.context import Options
-    from telemetry.node.link import KeyRefused
-
     key = os.environ.get("SANDSCOPE_NODE_KEY", "").strip()
     if not (key and key.isascii() and key.isprintable()):
         raise click.ClickException("Set SANDSCOPE_NODE_KEY to the key that you got when you added this node.")

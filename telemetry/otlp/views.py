@@ -6,6 +6,7 @@ from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
+lazy from google.rpc.status_pb2 import Status
 
 from core.api.errors import as_api_error, error_headers
 from core.api.views import ProjectView
@@ -13,6 +14,7 @@ from core.errors import ApiError
 from logs.bodies import read_body
 from logs.views import SearchView
 from telemetry.otlp.media import JSON, PROTOBUF
+lazy from telemetry.otlp import receiver, wire
 
 # The google.rpc.Code of each HTTP status. Any other is INVALID_ARGUMENT.
 CODES = {401: 16, 403: 7, 404: 5, 413: 8, 429: 8, 500: 13, 503: 14}
@@ -39,8 +41,6 @@ class OtlpView(ProjectView):
         super().check_permissions(request)
 
     def receive(self, signal: str) -> HttpResponse:
-        from telemetry.otlp import receiver, wire
-
         if (media := self.media()) is None:
             raise Unsupported(f"Set Content-Type to {PROTOBUF} or {JSON}. gRPC is not served.")
         answer = getattr(receiver, f"receive_{signal}")(self.key, read_body(self.request), media)
@@ -49,10 +49,6 @@ class OtlpView(ProjectView):
     def handle_exception(self, exception: Exception) -> Any:
         if self.request.method != "POST":
             return super().handle_exception(exception)
-        from google.rpc.status_pb2 import Status
-
-        from telemetry.otlp import wire
-
         error, media = as_api_error(exception), self.media() or JSON
         body = wire.serialize(Status(code=CODES.get(error.status, 3), message=error.message), media)
         return HttpResponse(body, status=error.status, content_type=media, headers=error_headers(error))

@@ -12,6 +12,7 @@ from core.models import Node
 from core.models.compute import Compute
 from telemetry.providers import nodes
 from telemetry.providers.interface import Inconsistency, Measurement, Outcome, Provider, Reason
+lazy from telemetry.providers import e2b
 
 READ_SECONDS = 2
 BATCH_SECONDS = 5
@@ -81,6 +82,4 @@ def e2b_provider() -> Provider | None:
     """Its SDK takes a second and 40 MB to load, so that happens only where there is a key."""
     if not e2b_configured():
         return None
-    from telemetry.providers import e2b
-
     return e2b.read

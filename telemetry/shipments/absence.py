@@ -12,6 +12,8 @@ from telemetry.node.shipping import position as positions
 from telemetry.node.shipping.entries import CONTAINER, Entry
 from telemetry.shipments import targets
 from telemetry.shipments.models import Absence
+lazy from logs import ingest
+lazy from telemetry.shipments import storing
 
 # A restart or a short outage loses nothing, so a machine gets this long to come back.
 PATIENCE = timedelta(minutes=10)
@@ -26,9 +28,6 @@ def note_long_absences() -> None:
 @transaction.atomic
 def leave_gaps(node: Node, reason: str) -> None:
     """In the log of each container that was running when the node was last seen. Once for each absence."""
-    from logs import ingest
-    from telemetry.shipments import storing
-
     seen = node.last_seen_at
     if seen is None:
         return

@@ -10,12 +10,14 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.dispatch import Signal
 from django.utils import timezone
+lazy import pyarrow as pa
 
 from core import sql
 from core.errors import Invalid, NotFound
 from core.models import App, Project
 from telemetry.traces.models import Span, SpanCounter
 from telemetry.traces.records import SpanRecord
+lazy from logs import masking
 
 # Bounds one answer, and one transaction of the clean-up.
 MAX_TRACE_SPANS = 10_000
@@ -64,10 +66,6 @@ def store_spans(project: Project, spans: Sequence[SpanRecord], *, dropped: int =
 
 def _masked(spans: list[SpanRecord], apps: dict[UUID, App]) -> list[SpanRecord]:
     """Masked as JSON, as a line's attributes are, since a key can be what marks its value as a secret."""
-    import pyarrow as pa
-
-    from logs import masking
-
     texts, masked = list(map(msgspec.json.encode, spans)), list(spans)
     for row, text in masking.changes(pa.array(texts, pa.string())).items():
         if apps[spans[row].app_id].log_mask_secrets and text.encode() != texts[row]:

@@ -5,10 +5,13 @@ import sys
 from typing import NoReturn
 
 import click
+lazy from click.shell_completion import get_completion_class
 
 from glac.cli import cube, destinations, login, observe, reports, top
 from glac.cli.options import json_option
 from glac.errors import GlacError
+lazy from glac.mcp_server import server
+lazy from glac.text import clean
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -24,8 +27,6 @@ def root() -> None:
 @root.command()
 def mcp() -> None:
     """Serve read-only MCP tools on standard input and output."""
-    from glac.mcp_server import server
-
     server.run()
 
 
@@ -36,8 +37,6 @@ def completion(shell: str) -> None:
 
     For example, put this in ~/.bashrc: eval "$(glac completion bash)"
     """
-    from click.shell_completion import get_completion_class
-
     kind = get_completion_class(shell)
     assert kind
     click.echo(kind(root, {}, "glac", "_GLAC_COMPLETE").source())
@@ -68,8 +67,6 @@ def main() -> None:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    from glac.text import clean
-
     click.echo(f"glac: {clean(' '.join(message.split()))}", err=True)
     _leave(code)
 

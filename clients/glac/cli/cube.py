@@ -5,13 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+lazy import gzip
 
 import click
+lazy from rich import progress
+lazy from rich.console import Console
 
 import glac
 from glac.cli import output
 from glac.cli.options import TIME_HELP, app_argument, confirm, json_option, yes_option
 from glac.cli.reading import filter_options, follow_option, print_lines
+lazy from glac import pushing
 
 CLASSES = ("2xx", "3xx", "4xx", "5xx")
 
@@ -132,10 +136,6 @@ def metrics(app: str, since: str | None, until: str | None, by_hour: bool) -> No
 @json_option
 def push(app: str, file: str, format: Any, **fields: str | None) -> None:
     """Ship a file, which may be a .gz, or standard input."""
-    import gzip
-
-    from glac import pushing
-
     target, name = glac.app(app), file.lower()
     packed = name.endswith(".gz")
     source: Any = sys.stdin.buffer if file == "-" else gzip.open(file) if packed else Path(file).open("rb")  # noqa: SIM115
@@ -162,9 +162,6 @@ def _progress(total: int | None) -> Iterator[Callable[[Any, int], None]]:
     if not sys.stderr.isatty():
         yield lambda written, read: None
         return
-    from rich import progress
-    from rich.console import Console
-
     columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn())
     with progress.Progress(
         "{task.description}", *columns, console=Console(stderr=True), transient=True

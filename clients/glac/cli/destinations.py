@@ -3,6 +3,7 @@
 import re
 import sys
 from typing import Any
+lazy import io
 
 import click
 
@@ -10,6 +11,7 @@ import glac
 from glac.cli import output
 from glac.cli.login import ask_secret
 from glac.cli.options import confirm, json_option, together, yes_option
+lazy from glac.files import read_headers
 
 settings_options = together(
     click.option("--endpoint", metavar="URL", help="The OTLP base address."),
@@ -127,10 +129,6 @@ def _settings(
 
 
 def _read_headers(path: str) -> dict[str, str]:
-    import io
-
-    from glac.files import read_headers
-
     if path == "-" and sys.stdin.isatty():
         typed = iter(lambda: ask_secret("Name: value (an empty line ends)"), "")
         return read_headers(io.BytesIO("\n".join(typed).encode()))

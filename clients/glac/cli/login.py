@@ -4,6 +4,7 @@ import click
 
 import glac
 from glac.cli import output
+lazy from glac import config
 
 
 def ask_secret(label: str) -> str:
@@ -22,8 +23,6 @@ def login(url: str | None) -> None:
 
     The key is asked for, or read from standard input.
     """
-    from glac import config
-
     url = config.find_url(url)
     if not (key := ask_secret(f"Key for {url}")):
         raise click.UsageError("No key was given.")
@@ -56,6 +55,4 @@ def _check_core_key(url: str, key: str) -> None:
 @click.command()
 def logout() -> None:
     """Forget every saved key."""
-    from glac import config
-
     config.path().unlink(missing_ok=True)

@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import glac
 from glac.cli import output
 from glac.cli.options import json_option, together
-
-if TYPE_CHECKING:
-    from glac.agents import Diagnostics
+lazy from glac.agents import Diagnostics, checked_time, checked_zone
 
 # The second of each is what this API's existing scripts read.
 AGENT_VARIABLES = ["GLAC_AGENT_ID", "DESIRECORE_AGENT_ID"]
@@ -55,8 +53,6 @@ def recent_calls(limit: int, timeout_ms: int) -> None:
 @common_options
 def usage(since: str | None, agent_id: str | None, timezone: str | None, timeout_ms: int) -> None:
     """The recorded tokens and cost of the key's user."""
-    from glac.agents import checked_time, checked_zone
-
     since = None if since is None else checked_time(since)
     timezone = None if timezone is None else checked_zone(timezone)
     _report(

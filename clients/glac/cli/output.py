@@ -3,12 +3,15 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy import json
+
+lazy from rich.console import Console
+lazy from rich.table import Table
+lazy from rich.text import Text
 
 from glac.cli.options import wants_json
-
-if TYPE_CHECKING:
-    from rich.table import Table
+lazy from glac.text import clean
 
 UNKNOWN = "-"
 GOOD = ("ok", "online", "running", "resolved", "success")
@@ -33,8 +36,6 @@ def write(data: str | bytes) -> None:
 
 
 def write_json(value: Any) -> None:
-    import json
-
     write(json.dumps(value, indent=2 if on_terminal() else None) + "\n")
 
 
@@ -50,8 +51,6 @@ def say(sentence: str) -> None:
 
 
 def cell(value: Any) -> str:
-    from glac.text import clean
-
     if value is None or value in ("", []):
         return UNKNOWN
     if isinstance(value, list):
@@ -61,9 +60,6 @@ def cell(value: Any) -> str:
 
 
 def rich_table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
-    from rich.table import Table
-    from rich.text import Text
-
     built = Table(box=None, pad_edge=False, show_header=any(heads))
     for head in heads:
         built.add_column(head.upper(), overflow="fold")
@@ -78,8 +74,6 @@ def rich_table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
 def table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """In a pipe, its cells are separated by tabs."""
     if on_terminal():
-        from rich.console import Console
-
         Console(color_system="standard" if in_colour() else None).print(rich_table(heads, rows))
     else:
         lines = ["\t".join(heads).upper()] * any(heads) + ["\t".join(map(cell, row)) for row in rows]

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from glac.cli import output
 from glac.cli.options import json_option, span_options, together, wants_json
-
-if TYPE_CHECKING:
-    from glac.streams import LogStream
+lazy from glac.streams import LogStream
+lazy from glac.text import render
 
 DEFAULT_TAIL = 100
 
@@ -39,8 +38,6 @@ filter_options = together(
 
 
 def print_lines(read: Callable[..., LogStream], *, everything: bool, **query: Any) -> None:
-    from glac.text import render
-
     says_where = everything or any(query[name] is not None for name in ("since", "cursor", "limit", "tail"))
     query["tail"] = query["tail"] if says_where else DEFAULT_TAIL
     if everything and query.get("follow"):

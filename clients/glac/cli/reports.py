@@ -1,7 +1,7 @@
 """`glac session`, `cost`, `waste` and `alerts`."""
 
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,9 +10,7 @@ from glac.cli import output
 from glac.cli.options import json_option, span_options, together
 from glac.cli.output import duration, moment, size, size_of, usd
 from glac.cli.reading import filter_options, follow_option, print_lines
-
-if TYPE_CHECKING:
-    from glac.reports import Reports
+lazy from glac.reports import Reports
 
 session_argument = click.argument("which", metavar="SESSION")
 limit_option = click.option("--limit", type=click.IntRange(1, 1000), default=100, show_default=True)

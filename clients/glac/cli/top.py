@@ -2,10 +2,14 @@ import time
 from typing import Any
 
 import click
+lazy from rich.console import Console, Group
+lazy from rich.live import Live
+lazy from rich.text import Text
 
 import glac
 from glac.cli import output
 from glac.cli.options import json_option, wants_json
+lazy from glac.fleet import Fleet
 
 NODE_HEADS = ["node", "state", "running", "cores", "free memory", "free disk", "note"]
 SESSION_HEADS = ["session", "project", "provider", "status", "cpu", "of cores", "memory", "up"]
@@ -20,8 +24,6 @@ SESSION_HEADS = ["session", "project", "provider", "status", "cpu", "of cores", 
 @json_option
 def top(interval: float, limit: int, once: bool) -> None:
     """Watch nodes and live sessions. Needs the Core key."""
-    from glac.fleet import Fleet
-
     fleet = Fleet(glac.AdminClient(), limit=limit)
     view = fleet.look()
     if once or wants_json() or not output.on_terminal():
@@ -33,10 +35,6 @@ def top(interval: float, limit: int, once: bool) -> None:
             output.write("\n")
             output.table(SESSION_HEADS, map(_session, view["sessions"]))
         return
-
-    from rich.console import Console, Group
-    from rich.live import Live
-    from rich.text import Text
 
     console, problem = Console(color_system="standard" if output.in_colour() else None), ""
     with Live(console=console, screen=True, auto_refresh=False) as screen:

@@ -1,13 +1,9 @@
 """The reverse proxy in front of apps: an edge finds a machine, and the machine finds an instance."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from telemetry.node.context import Context
+lazy from telemetry.node.context import Context
+lazy from telemetry.node.gateway import role
 
 
 async def serve(context: Context) -> None:
     """The machine role. Imported late, because Core shares this package's formats but not its server."""
-    from telemetry.node.gateway import role
-
     await role.serve(context)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from random import getrandbits
 from time import monotonic, time_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from httpunk import H1BodyError, HeaderMap, HTTPunkError, Version
@@ -18,9 +18,7 @@ from telemetry.node.gateway.pool import Pool
 from telemetry.node.gateway.table import Route, Target
 from telemetry.node.gateway.tracecontext import Part, take_part
 from telemetry.traces.records import SpanEvent
-
-if TYPE_CHECKING:
-    from telemetry.node.gateway.listener import Caller
+lazy from telemetry.node.gateway.listener import Caller
 
 # How long an instance may take to start its answer, and a caller to send or take the next piece of a body.
 PATIENCE_SECONDS = 300
