@@ -1,3 +1,5 @@
+import secrets
+
 import pyarrow.parquet as pq
 import pytest
 from django.core.files.storage import FileSystemStorage
@@ -7,7 +9,20 @@ from core import applications, sessions
 from core.audit import SYSTEM
 from core.models import Allocation, Plan, Session
 from core.signals import sessions_expiring
-from logs import archive, catalog, compaction, due, ingest, pieces, query, retention, sequence, tasks
+from logs import (
+    archive,
+    catalog,
+    compaction,
+    due,
+    ingest,
+    pieces,
+    query,
+    retention,
+    sequence,
+    sql,
+    tasks,
+    vacuum,
+)
 from logs.models import Batch, Block, Log, StoredFile
 from tests.logs.lines import LOG, at, messages, read, write
 
@@ -198,3 +213,19 @@ def test_a_session_with_output_does_not_expire(project, session):
     ingest.append(catalog.command_log(session), [{"message": "printed"}])
     answers = sessions_expiring.send(Session, sessions=Session.objects.all())
     assert {id for _, ids in answers for id in ids or ()} == {session.id}
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("waiting", [0, 1])
+def test_compacted_batches_give_their_room_back(app, waiting):
+    def room():
+        return sql.rows("SELECT pg_total_relation_size('logs_batch')")[0][0]
+
+    ingest.append(app.log, [{"message": "early"}] * waiting)
+    other = catalog.app_log(applications.create_app(app.project, "other", actor=SYSTEM))
+    ingest.append(other, [{"message": secrets.token_hex(500)} for _ in range(2000)])
+    assert room() > 10**6
+    compaction.compact(other.id)
+    vacuum.reclaim("logs_batch")
+    assert room() < vacuum.SPARE_BYTES
+    assert (query.count(app.log), query.count(other)) == (waiting, 2000)
