@@ -178,13 +178,13 @@ class VictoriaLogs(System):
         return self._metric("vl_data_size_bytes")
 
     def settle(self):
-        self.call("GET", "/internal/force_flush")
+        self.call("POST", "/internal/force_flush")
         # Its in-memory parts reach the disk within five seconds.
         time.sleep(6)
         eventually(lambda: not self._metric("vl_active_merges"), timeout=900)
 
     def disk_bytes(self):
-        self.call("GET", "/internal/force_merge")
+        self.call("POST", "/internal/force_merge")
         self.settle()
         return self._size() - self.disk_before
 
