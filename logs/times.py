@@ -9,7 +9,7 @@ DAY = 24 * HOUR
 LATEST = 2**63 - 1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _RFC_3339 = re.compile(
-    r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)(?::([0-5]\d|60)(?:[.,](\d+))?)? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)",
+    r"(\d{4}-\d\d-\d\d)[T ]((?!24)\d\d:\d\d)(?::([0-5]\d|60)(?:[.,](\d+))?)? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)",
     re.ASCII | re.IGNORECASE,
 )
 

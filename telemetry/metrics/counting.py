@@ -1,7 +1,7 @@
 """Counts request lines. A write only notes them, since counting many at once costs far less."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import compress
 from typing import Any
 from uuid import UUID
@@ -92,7 +92,7 @@ def count_requests(
     }
 
 
-def _count_pairs(groups: np.ndarray, values: np.ndarray) -> zip[tuple[int, int, int]]:
+def _count_pairs(groups: np.ndarray, values: np.ndarray) -> Iterator[tuple[int, int, int]]:
     pairs, counts = np.unique(groups << SHIFT | values, return_counts=True)
     return zip((pairs >> SHIFT).tolist(), (pairs & LOWER).tolist(), counts.tolist(), strict=True)
 

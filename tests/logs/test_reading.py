@@ -79,7 +79,14 @@ def test_filters(member, app, compacted):
     [
         *("since=soon", "until=2026-13-01", "since=2026-01-01T00:00:00", "status=6", "status=5x", "kind=x"),
         *("stream=x", "limit=0", "limit=100001", "limit=²", "tail=-1", "follow=maybe", "cursor=x"),
-        *("cursor=c1_1_0_0", "before=x", "around=x", "until=2h&since=1h", "contains=" + "x" * 5000),
+        *(
+            "since=2026-01-01T24:00:30Z",
+            "cursor=c1_1_0_0",
+            "before=x",
+            "around=x",
+            "until=2h&since=1h",
+            "contains=" + "x" * 5000,
+        ),
     ],
     ids=lambda text: text[:30],
 )
