@@ -141,14 +141,17 @@ class Batches:
         """The bits of the columns in which some line has a value, and in which all have."""
         return int(np.bitwise_or.reduce(self._present)), int(np.bitwise_and.reduce(self._present))
 
-    def read(self, names: Sequence[str]) -> dict[str, pa.Array]:
+    def read(self, names: Sequence[str], rows: pa.Array | None = None) -> dict[str, pa.Array]:
         """With the types of `schema.STORED`."""
-        return {name: self._column(name) for name in names}
+        columns = [self._column(name) for name in names]
+        if rows is not None and names:
+            columns = pa.RecordBatch.from_arrays(columns, names).take(rows).columns
+        return dict(zip(names, columns, strict=True))
 
     def _column(self, name: str) -> pa.Array:
         count = len(self._present)
         if name == "received":
-            return pa.array(np.repeat([batch.received for batch in self._stored], self._counts), schema.TIME)
+            return schema.as_times(np.repeat([batch.received for batch in self._stored], self._counts))
         if name == "seq":
             before = np.cumsum(self._counts) - self._counts
             firsts = np.repeat([batch.first_seq for batch in self._stored] - before, self._counts)

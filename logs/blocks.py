@@ -35,15 +35,20 @@ GROUP = np.dtype(
         ("kinds", "<i2"),
     ]
 )
+# With a name of its own, other programs can read files with either type as one table.
+_UUIDS = "request_uuid"
+_READ_AS = {_UUIDS: "request_id"}
 # The other columns have few distinct values, and use dictionaries.
 _ENCODINGS = {
     **dict.fromkeys(("ts", "seq"), "DELTA_BINARY_PACKED"),
     **dict.fromkeys(schema.FREE_TEXT, "DELTA_BYTE_ARRAY"),
     **dict.fromkeys(("request_id", "trace_id", "span_id"), "DELTA_LENGTH_BYTE_ARRAY"),
     **dict.fromkeys(("bytes", "duration_ms"), "BYTE_STREAM_SPLIT"),
+    _UUIDS: "PLAIN",
 }
 _BITS = {name: 1 << at for at, name in enumerate(schema.STORED.names)}
 _TYPES = dict(zip(schema.STORED.names, schema.STORED.types, strict=True))
+_CODED = {name for name, kind in _TYPES.items() if kind == pa.string() and name not in _ENCODINGS}
 _NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
 _KINDS = pa.array(schema.KINDS)
 
@@ -64,7 +69,10 @@ def encode(lines: pa.Table) -> Block:
     with _writer(sink, columns) as writer:
         for rows in plan:
             present = _take(lines, rows)
-            stored = [_as_stored(present.get(column.name), column.type, len(rows)) for column in columns]
+            stored = [
+                _as_stored(present.get(_READ_AS.get(column.name, column.name)), column.type, len(rows))
+                for column in columns
+            ]
             writer.write_batch(pa.RecordBatch.from_arrays(stored, schema=columns), row_group_size=len(rows))
             keys.append(sketch.keys_of(present))
             zone = {
@@ -109,7 +117,8 @@ def _columns(lines: pa.Table, stamps: np.ndarray) -> pa.Schema:
     types = {name: kind for name, kind in _TYPES.items() if not schema.is_empty(lines[name])}
     types["ts"] = pa.timestamp(unit, "UTC")
     if "request_id" in types and uuids.are_all(lines["request_id"]):
-        types["request_id"] = pa.uuid()
+        del types["request_id"]
+        types[_UUIDS] = pa.uuid()
     return pa.schema(types)
 
 
@@ -117,13 +126,14 @@ def _take(lines: pa.Table, rows: np.ndarray) -> dict[str, pa.Array]:
     """The columns that have a value in these rows."""
     start = rows.min()
     stretch, places = lines.slice(start, rows.max() + 1 - start), rows - start
-    indices = pa.array(places)
-    return {
-        name: schema.whole(column.take(indices))
-        for name, column in zip(lines.column_names, stretch.columns, strict=True)
-        if not column.null_count
-        or (not schema.is_empty(column) and schema.flags(column.is_valid())[places].any())
-    }
+    names = [name for name in lines.column_names if _has_any(stretch[name], places)]
+    return dict(zip(names, map(schema.whole, stretch.select(names).take(places).columns), strict=True))
+
+
+def _has_any(column: pa.ChunkedArray, rows: np.ndarray) -> bool:
+    if not column.null_count or schema.is_empty(column):
+        return not column.null_count
+    return bool(schema.flags(column.is_valid())[rows].any())
 
 
 def _as_stored(column: pa.Array | None, kind: pa.DataType, count: int) -> pa.Array:
@@ -133,20 +143,21 @@ def _as_stored(column: pa.Array | None, kind: pa.DataType, count: int) -> pa.Arr
         return column
     if kind == pa.uuid():
         return uuids.from_text(column)
-    return pa.array(schema.integers(column) // _NANOSECONDS[kind.unit], kind)
+    return schema.as_times(schema.integers(column) // _NANOSECONDS[kind.unit], kind)
 
 
 def _as_read(column: pa.Array) -> pa.Array:
-    if column.type == pa.uuid():
+    if isinstance(column, pa.DictionaryArray):
+        return column.dictionary_decode()
+    if isinstance(column, pa.ExtensionArray):
         return uuids.to_text(column)
-    if pa.types.is_timestamp(column.type) and column.type != schema.TIME:
-        return pa.array(schema.integers(column) * _NANOSECONDS[column.type.unit], schema.TIME)
+    if isinstance(column, pa.TimestampArray) and (unit := column.type.unit) != "ns":
+        return schema.as_times(schema.integers(column) * _NANOSECONDS[unit])
     return column
 
 
 def _writer(sink: pa.BufferOutputStream, columns: pa.Schema) -> pq.ParquetWriter:
     encodings = {name: encoding for name, encoding in _ENCODINGS.items() if name in columns.names}
-    encodings |= {column.name: "PLAIN" for column in columns if column.type == pa.uuid()}
     return pq.ParquetWriter(
         sink,
         columns,
@@ -172,20 +183,29 @@ class File:
             self._source = pa.BufferReader(source)
             self._metadata, self._places = _footer(self._source)
 
-    def read(self, group: int, names: Sequence[str], present: int = -1) -> dict[str, pa.Array]:
+    def read(
+        self, group: int, names: Sequence[str], rows: pa.Array | None = None, *, present: int = -1
+    ) -> dict[str, pa.Array]:
         """Columns of a row group, with the types of `schema.STORED`. `present` is its `columns` bits."""
         columns = {}
         if stored := [name for name in names if name in self._places and present & _BITS[name]]:
+            # Only the rows that are wanted need be spelled out.
+            coded = [] if rows is None else [self._places[name] for name in stored if name in _CODED]
             reader = pq.ParquetReader()
             reader.open(
-                self._source, metadata=self._metadata, pre_buffer=False, arrow_extensions_enabled=True
+                self._source,
+                metadata=self._metadata,
+                read_dictionary=coded,
+                pre_buffer=False,
+                arrow_extensions_enabled=True,
             )
             table = reader.read_row_groups(
                 [group], [self._places[name] for name in stored], use_threads=False
             )
-            columns = {name: _as_read(schema.whole(table[name])) for name in stored}
+            found = (table if rows is None else table.take(rows)).columns
+            columns = dict(zip(stored, map(_as_read, map(schema.whole, found)), strict=True))
         if len(stored) < len(names):
-            count = self._metadata.row_group(group).num_rows
+            count = self._metadata.row_group(group).num_rows if rows is None else len(rows)
             columns |= {name: pa.nulls(count, _TYPES[name]) for name in names if name not in columns}
         return columns
 
@@ -196,7 +216,7 @@ class File:
 
 def _footer(source: Any) -> tuple[pq.FileMetaData, dict[str, int]]:
     metadata = pq.read_metadata(source)
-    return metadata, {name: at for at, name in enumerate(metadata.schema.names)}
+    return metadata, {_READ_AS.get(name, name): at for at, name in enumerate(metadata.schema.names)}
 
 
 # A file never changes, and its footer holds no log text.

@@ -123,8 +123,7 @@ def _settle_times(parsed: Parsed, received: int) -> None:
         }
         parsed.lines = schema.with_values(parsed.lines, "attributes", noted)
         stamps = np.where(unlikely, received, stamps)
-    settled = pa.Array.from_buffers(schema.TIME, len(stamps), [None, pa.py_buffer(stamps)])
-    parsed.lines = schema.with_column(parsed.lines, "ts", settled)
+    parsed.lines = schema.with_column(parsed.lines, "ts", schema.as_times(stamps))
     if unreadable:
         places = zip(parsed.sources[unreadable].tolist(), parsed.numbers[unreadable].tolist(), strict=True)
         parsed.problems += [(source, number, _BAD_TIME) for source, number in places]

@@ -10,7 +10,7 @@ from logs import cursors, scan, times, windows
 from logs.cursors import Cursor, Position
 from logs.filters import LogFilter
 from logs.models import Log
-from logs.reader import ALL_COLUMNS, KEY_COLUMNS
+from logs.reader import KEY_COLUMNS, SHOWN_COLUMNS
 from logs.rendering import Chunk
 from logs.windows import Window
 
@@ -77,7 +77,7 @@ def _last(
     seen: Sequence[Window], wanted: LogFilter, count: int, before: Position | None
 ) -> Iterator[pa.Table]:
     """The last matches before a position, oldest first."""
-    names = ALL_COLUMNS if count <= _SHORT_TAIL else KEY_COLUMNS
+    names = SHOWN_COLUMNS if count <= _SHORT_TAIL else KEY_COLUMNS
     newest_first = list(scan.scan(seen, wanted, limit=count, after=before, backward=True, names=names))
     if not newest_first:
         return

@@ -19,6 +19,7 @@ from logs.windows import Hidden, Window
 
 # Lines as read have `log` too, the id of their log.
 ALL_COLUMNS = tuple(schema.STORED.names)
+SHOWN_COLUMNS = (*schema.LINE.names, "seq")
 KEY_COLUMNS = ("ts", "seq")
 _OPEN_FILES = 8
 _THREAD_LINES = 1000
@@ -90,7 +91,7 @@ class Reader:
     def _matching(
         self,
         run: Sequence[Part],
-        load: Callable[[list[str]], dict[str, pa.Array]],
+        load: Callable[..., dict[str, pa.Array]],
         since: int,
         until: int,
         ends: slice,
@@ -124,9 +125,16 @@ class Reader:
         if len(rows[ends]) < len(rows):
             stamps, sequence = (schema.integers(column)[rows] for column in columns(*KEY_COLUMNS))
             rows = np.sort(rows[np.lexsort((sequence, stamps))[ends]])
-        lines = pa.RecordBatch.from_arrays(columns(*self.names), self.names)
         # A slice holds on to the whole row group, so it is not worth it for a few lines of many groups.
-        adjacent = rows[-1] - rows[0] + 1 == len(rows) > len(mask) // 2
-        lines = lines.slice(rows[0], len(rows)) if adjacent else lines.take(rows)
+        if rows[-1] - rows[0] + 1 == len(rows) > len(mask) // 2:
+            found = [column.slice(rows[0], len(rows)) for column in columns(*self.names)]
+        else:
+            chosen = pa.array(rows)
+            rest = load([name for name in self.names if name not in loaded], chosen)
+            found = [rest[name] if name in rest else _taken(loaded[name], chosen) for name in self.names]
         logs = np.repeat([part.log for part in run], counts)[rows]
-        return pa.Table.from_batches([lines.append_column("log", pa.array(logs))])
+        return pa.Table.from_arrays([*found, pa.array(logs)], [*self.names, "log"])
+
+
+def _taken(column: pa.Array, rows: pa.Array) -> pa.Array:
+    return pa.nulls(len(rows), column.type) if schema.is_empty(column) else column.take(rows)

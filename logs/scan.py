@@ -10,7 +10,7 @@ from logs import parts, schema, times
 from logs.cursors import Position
 from logs.filters import LogFilter
 from logs.parts import Part
-from logs.reader import ALL_COLUMNS, Reader
+from logs.reader import SHOWN_COLUMNS, Reader
 from logs.windows import Window
 
 # Lines wait in memory while an unread part may hold earlier ones. Past this much, the latest of them are
@@ -30,7 +30,7 @@ def scan(
     limit: int,
     after: Position | None = None,
     backward: bool = False,
-    names: Sequence[str] = ALL_COLUMNS,
+    names: Sequence[str] = SHOWN_COLUMNS,
 ) -> Iterator[pa.Table]:
     """The first `limit` lines beyond a position, in the direction of travel. No table is empty."""
     while limit > 0:

@@ -41,7 +41,6 @@ FREE_TEXT = ("message", "path", "attributes", "details")
 SESSION = "sandscope.session"
 # What `contains` looks in.
 TEXT_COLUMNS = ("message", "path", "event")
-_FALSE = pa.scalar(False)
 
 
 def whole(column: Any) -> pa.Array:
@@ -58,18 +57,29 @@ def integers(column: Any) -> NDArray[np.int64]:
     return np.frombuffer(array.buffers()[1], np.int64, len(array), array.offset * 8)
 
 
+def as_times(values: NDArray[np.int64], kind: pa.DataType = TIME) -> pa.Array:
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+
+
 def flags(column: Any) -> NDArray[np.bool_]:
     """Null counts as false."""
     if isinstance(column, np.ndarray):
         return column
     array = whole(column)
-    return (array.fill_null(_FALSE) if array.null_count else array).to_numpy(zero_copy_only=False)
+    if not len(array):
+        return np.empty(0, bool)
+    return _bits(array, 1) & valid(array) if array.null_count else _bits(array, 1)
 
 
 def valid(column: pa.Array) -> NDArray[np.bool_]:
     """Which rows have a value, of a column that has nulls."""
-    bits = np.unpackbits(np.frombuffer(column.buffers()[0], np.uint8), bitorder="little")
-    return bits[column.offset : column.offset + len(column)].view(bool)
+    return _bits(column, 0)
+
+
+def _bits(column: pa.Array, buffer: int) -> NDArray[np.bool_]:
+    skipped, start = divmod(column.offset, 8)
+    packed = np.frombuffer(column.buffers()[buffer], np.uint8, offset=skipped)
+    return np.unpackbits(packed, count=start + len(column), bitorder="little")[start:].view(bool)
 
 
 def numbers(column: pa.Array, rows: NDArray[np.intp], kind: str, unknown: float) -> NDArray[Any]:

@@ -62,7 +62,9 @@ def test_request_ids_take_16_bytes_only_if_all_are_uuids(app, other):
     ids = [ID, None, str(uuid.UUID(int=0)), other]
     ingest.append(app.log, [{"kind": kind, "request_id": id} for id in ids for kind in ("request", "output")])
     compaction.compact(app.log.id)
-    assert stored()["request_id"].type == (pa.string() if other is not None else pa.uuid())
+    assert {it.name: it.type for it in stored().schema if it.name.startswith("request")} == (
+        {"request_uuid": pa.uuid()} if other is None else {"request_id": pa.string()}
+    )
     assert [line.get("request_id") for line in query.read(app.log)][::2] == ids
     assert query.count(app.log, LogFilter(request_id=ID)) == 2
 
