@@ -37,6 +37,7 @@ MAX_LONG_PROBES = 9
 _ODD_64, _ODD_32 = np.uint64(0x9E3779B97F4A7C15), np.uint32(0x9E3779B1)
 _SHORT_HASH_BITS = 20
 _BIT_SEEDS = np.array([0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F, 0x165667B1, 0xCC9E2D51, 0x1B873593], np.uint32)
+_LOW_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 # Text is hashed in pieces that fit the processor's cache.
 _STEP = 2**17
 
@@ -100,14 +101,15 @@ def _text_keys(texts: Sequence[NDArray[np.uint8]]) -> tuple[Keys, Keys]:
 def _term_keys(name: str, values: pa.Array) -> Keys:
     """Hashes each value's length and first 64 bytes."""
     bounds = schema.offsets(values).astype(np.int64)
-    starts, lengths = bounds[:-1] - bounds[0], np.diff(bounds)
+    starts, lengths = bounds[:-1] - bounds[0], bounds[1:] - bounds[:-1]
     padded = schema.text_bytes(values).tobytes() + bytes(72)
     words = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
     hashes = (lengths * len(TERMS) + TERMS.index(name) + 1).astype(np.uint64) * _ODD_64
-    for at in range(0, min(int(lengths.max(initial=0)), 64), 8):
-        spare = (64 - 8 * np.clip(lengths - at, 1, 8)).astype(np.uint64)
-        mixed = (hashes ^ (words[starts + at] << spare >> spare)) * _ODD_64
-        hashes = np.where(lengths > at, mixed ^ (mixed >> np.uint64(29)), hashes)
+    places = np.arange(0, min(int(lengths.max(initial=0)), 64), 8)[:, None]
+    own = words[starts + places] & _LOW_BYTES.take(lengths - places, mode="clip")
+    for word, inside in zip(own, lengths > places, strict=True):
+        mixed = (hashes ^ word) * _ODD_64
+        np.copyto(hashes, mixed ^ (mixed >> np.uint64(29)), where=inside)
     return ((hashes * _ODD_64) >> np.uint64(32)).astype(np.uint32)
 
 
