@@ -190,10 +190,11 @@ def _attributes(
         }
         kept = {key: value for key, value in resource.items() if key not in (SERVICE, INSTANCE, VERSION)}
         shared.append(kept | {key: value for key, value in extras.items() if value})
-    prefixes = pa.array([_json.encode(it)[1:-1] + b"," if it else b"" for it in shared]).take(combination)
-    members = joined(prefixes, _members(pairs, records.count))
-    objects = joined(b"{", pc.binary_slice(members, 0, -1), b"}").view(pa.string())
-    if not (filled := schema.lengths(members) > 0).all():
+    prefixes = pa.array([_json.encode(it)[:-1] + b"," if it else b"{" for it in shared]).take(combination)
+    objects = joined(prefixes, _members(pairs, records.count)).view(pa.string())
+    # Each one's last comma closes it.
+    schema.text_bytes(objects)[schema.offsets(objects)[1:] - 1] = ord("}")
+    if not (filled := schema.lengths(objects) > 1).all():
         objects = pc.if_else(filled, objects, None)
     # Where a record repeats a shared key, its own value stays.
     clashes = np.unique(pairs.rows[pairs.named(*{key for it in shared for key in it})])

@@ -62,7 +62,7 @@ def _as_protobuf_json(node: dict[str, Any]) -> dict[str, Any]:
             continue
         if name in IDS:
             try:
-                node[name] = base64.b64encode(bytes.fromhex(value)).decode()
+                node[name] = base64.urlsafe_b64encode(bytes.fromhex(value)).decode()
             except ValueError:
                 # One byte is a length that no id has, so this record alone is found wanting.
                 node[name] = "AA=="

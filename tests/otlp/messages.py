@@ -46,7 +46,7 @@ def document(signal, records, resource=None):
 
 def as_protobuf(signal, text):
     def rebase(found):
-        return f'{found[1]}"{base64.b64encode(bytes.fromhex(found[2])).decode()}"'
+        return f'{found[1]}"{base64.urlsafe_b64encode(bytes.fromhex(found[2])).decode()}"'
 
     text = re.sub(r'("(?:traceId|spanId|parentSpanId)": ?)"(\w*)"', rebase, text)
     return json_format.Parse(text, MESSAGES[signal][0]())
