@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS
 
-from core import lookups, sql
+from core import keys, lookups, sql
 from core.errors import Invalid, NotFound
-from core.models import App, Project, Session
+from core.models import App, Key, Project, Session
 from logs.models import Log
 
 MAIN_COMMAND = "exe-start"
 COMMAND_NAME = r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}"
+KEYS_APP = "app.project_id = key.project_id AND app.name = %(app)s"
 _OF_PROJECT = "FROM core_app app JOIN logs_log log ON log.app_id = app.id WHERE app.project_id = %s"
 _BY_NAME = f"SELECT log.id {_OF_PROJECT} AND app.name = %s"
 _NAMED = f"SELECT log.id, {sql.columns(App, 'app')} {_OF_PROJECT} AND app.name = ANY(%s::text[])"
@@ -25,11 +27,22 @@ def app_log(app: App) -> Log:
     return log
 
 
+def known_log(id: int) -> Log:
+    """Only its id is loaded until more is asked for."""
+    return Log.from_db(DEFAULT_DB_ALIAS, ["id"], [id])
+
+
 def app_log_by_name(project: Project, name: str) -> Log:
-    """For routes. Only its id is loaded until more is asked for."""
+    """For routes."""
     if "\0" not in name and (found := sql.rows(_BY_NAME, [project.id, name])):
-        return Log.from_db(DEFAULT_DB_ALIAS, ["id"], found[0])
+        return known_log(found[0][0])
     return app_log(lookups.get_app(project, name))
+
+
+def key_and(secret: str, app: str, query: str) -> tuple[Key | None, tuple[Any, ...] | None]:
+    """A key, and the row of a query that has `KEYS_APP` as its condition, if that app has a log."""
+    key, row = keys.find_key_and(secret, sql.Statement(query, {"app": "" if "\0" in app else app}))
+    return key, row if row and row[0] else None
 
 
 def apps_with_logs(project: Project, names: Iterable[str]) -> dict[str, App]:

@@ -8,7 +8,7 @@ import msgspec
 from django.db import transaction
 from django.utils import timezone
 
-from core import billing, keys
+from core import billing
 from core.errors import NotFound
 from core.models import Account, App, Charge, Key
 from logs import catalog, sql
@@ -61,7 +61,7 @@ _POLICIES = f"""
     ) alike JOIN core_project project ON project.id = alike.project_id {sql.PROJECT_TO_PLAN}
 """
 _BY_ID = _POLICIES.format("log.id = ANY(%s::bigint[])")
-_BY_NAME = _POLICIES.format("app.project_id = key.project_id AND app.name = %(app)s")
+_BY_NAME = _POLICIES.format(catalog.KEYS_APP)
 
 
 def policies(log_ids: Iterable[int]) -> dict[int, Policy]:
@@ -77,8 +77,8 @@ def of_log(log: Log) -> Policy:
 
 def with_key(secret: str, app: str) -> tuple[Key | None, Policy | None]:
     """A key, and the policy of its project's app if that has a log."""
-    key, row = keys.find_key_and(secret, sql.Statement(_BY_NAME, {"app": "" if "\0" in app else app}))
-    return key, next(iter(_from_rows([row]).values())) if row and row[0] else None
+    key, row = catalog.key_and(secret, app, _BY_NAME)
+    return key, next(iter(_from_rows([row]).values())) if row else None
 
 
 def _from_rows(rows: list[tuple[Any, ...]]) -> dict[int, Policy]:

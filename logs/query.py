@@ -36,8 +36,8 @@ def window_of(log_id: int) -> Window:
 class Reading:
     """Reads of one log as it is now."""
 
-    def __init__(self, log_id: int, wanted: LogFilter = EVERYTHING) -> None:
-        self.window, self.wanted = window_of(log_id), wanted
+    def __init__(self, log_id: int, wanted: LogFilter = EVERYTHING, window: Window | None = None) -> None:
+        self.window, self.wanted = window or window_of(log_id), wanted
         self.log, self.head = log_id, self.window.ceiling
 
     def cursor(self, text: str, param: str = "cursor") -> Cursor:

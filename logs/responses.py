@@ -19,6 +19,7 @@ from logs import catalog, cursors, follow, followers, query, reader, times
 from logs.filters import LogFilter, parse_filter
 from logs.models import Log
 from logs.rendering import Chunk
+from logs.windows import Window
 
 NDJSON = "application/x-ndjson"
 EVENT_STREAM = "text/event-stream"
@@ -89,11 +90,16 @@ def audit_read(operator: Actor, logs: Iterable[Log], wanted: LogFilter, *, follo
 
 
 def log_response(
-    request: Any, log: Log, *, key: Key | None = None, operator: Actor | None = None
+    request: Any,
+    log: Log,
+    *,
+    key: Key | None = None,
+    operator: Actor | None = None,
+    window: Window | None = None,
 ) -> HttpResponseBase:
-    """Give the project key that reads, or the operator."""
+    """Give the project key that reads, or the operator. `window` is the log's, if it was just fetched."""
     asked = _parse(request)
-    reading = query.Reading(log.id, asked.wanted)
+    reading = query.Reading(log.id, asked.wanted, window)
     start = reading.start
     chunks: Iterable[Chunk] = ()
     if asked.cursor:

@@ -9,7 +9,7 @@ from core.api.views import CoreView, ProjectView
 from core.audit import Actor
 from core.errors import Forbidden, Invalid
 from core.models import Key, Session
-from logs import bodies, catalog, deletion, ingest, openapi, policy, responses, times, usage
+from logs import bodies, catalog, deletion, ingest, openapi, policy, responses, times, usage, windows
 from logs.filters import parse_time
 from logs.models import Log
 
@@ -32,14 +32,20 @@ def _delete(request: Request, log: Log, actor: Actor) -> Response:
 
 class AppLogView(ProjectView):
     def find_key(self, secret: str) -> Key | None:
-        if self.request.method != "POST":
-            return super().find_key(secret)
-        key, self.rules = policy.with_key(secret, self.kwargs["app"])
+        if self.request.method == "POST":
+            key, self.rules = policy.with_key(secret, self.kwargs["app"])
+        else:
+            key, self.window = windows.with_key(secret, self.kwargs["app"])
         return key
+
+    def log(self, app: str) -> Log:
+        return (
+            catalog.known_log(self.window.log) if self.window else catalog.app_log_by_name(self.project, app)
+        )
 
     @openapi.reads("Read or follow an app's log")
     def get(self, request: Request, app: str) -> HttpResponseBase:
-        return responses.log_response(request, catalog.app_log_by_name(self.project, app), key=self.key)
+        return responses.log_response(request, self.log(app), key=self.key, window=self.window)
 
     @openapi.writes("Write lines to an app's log")
     def post(self, request: Request, app: str) -> Response:
@@ -47,7 +53,7 @@ class AppLogView(ProjectView):
 
     @openapi.deletes("Delete an app's lines before a time")
     def delete(self, request: Request, app: str) -> Response:
-        return _delete(request, catalog.app_log_by_name(self.project, app), self.actor)
+        return _delete(request, self.log(app), self.actor)
 
 
 class UsageView(ProjectView):

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from logs import sql, times
+from core.models import Key
+from logs import catalog, sql, times
 
 # How long lines stay when they are not kept for good.
 BRIEF_STAY = times.HOUR
@@ -35,12 +36,23 @@ class Window(NamedTuple):
 
 _WINDOWS = f"""
     SELECT log.id, log.head, nullif(log.hidden, '[]'), log.evicted_through, {sql.RETENTION_DAYS}
-    FROM {sql.LOG_TO_PLAN} WHERE log.id = ANY(%(ids)s::bigint[])
+    FROM {sql.LOG_TO_PLAN} WHERE {{}}
 """
+_BY_ID, _BY_NAME = map(_WINDOWS.format, ("log.id = ANY(%s::bigint[])", catalog.KEYS_APP))
 
 
 def current(log_ids: Iterable[int]) -> list[Window]:
     """All that each log holds now. A log that has been deleted is left out."""
+    return _from_rows(sql.rows(_BY_ID, [sql.array(log_ids)]))
+
+
+def with_key(secret: str, app: str) -> tuple[Key | None, Window | None]:
+    """A key, and what its project's app holds now if that has a log."""
+    key, row = catalog.key_and(secret, app, _BY_NAME)
+    return key, _from_rows([row])[0] if row else None
+
+
+def _from_rows(rows: list[tuple[Any, ...]]) -> list[Window]:
     now = time.time_ns()
     return [
         Window(
@@ -52,5 +64,5 @@ def current(log_ids: Iterable[int]) -> list[Window]:
             max(now - days * times.DAY, 0),
             now - BRIEF_STAY,
         )
-        for id, head, hidden, evicted_through, days in sql.rows(_WINDOWS, {"ids": sql.array(log_ids)})
+        for id, head, hidden, evicted_through, days in rows
     ]

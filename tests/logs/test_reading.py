@@ -9,7 +9,7 @@ from core.models import AuditEntry
 from logs import catalog, compaction, histogram, ingest, layout, parts, query, scan, sequence
 from logs.filters import LogFilter, parse_filter
 from logs.models import Batch, Log
-from tests.logs.lines import LOG, at, body_of, messages, read, write
+from tests.logs.lines import LOG, at, body_of, messages, post, read, write
 
 pytestmark = pytest.mark.usefixtures("app")
 
@@ -286,3 +286,12 @@ def test_a_deleted_apps_name_starts_a_new_log(member, project, app):
     applications.delete_app(app, actor=SYSTEM)
     assert catalog.app_log(applications.create_app(project, "api", actor=SYSTEM)).head == 0
     assert member.get(LOG, {"cursor": cursor}).status_code == 400
+
+
+def test_the_key_brings_its_apps_log_with_it(member, outsider, django_assert_max_num_queries):
+    write(member, ["first"])
+    with django_assert_max_num_queries(2):
+        write(member, ["second"])
+    with django_assert_max_num_queries(2):
+        assert messages(member) == ["first", "second"]
+    assert (outsider.get(LOG).status_code, post(outsider, ["other"]).status_code) == (404, 404)
