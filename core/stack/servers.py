@@ -25,7 +25,7 @@ POSTGRES_SETTINGS = {
     # Fresh lines fill whatever is given, and the system caches the same files.
     "shared_buffers": "64MB",
     # Past this, its files are used again, which costs less than making new ones.
-    "max_wal_size": "256MB",
+    "max_wal_size": "512MB",
     "checkpoint_warning": "0",
     "timezone": "UTC",
     # Compiling a plan costs more than any of our queries takes.
