@@ -42,7 +42,8 @@ def find_key_and(secret: str, more: sql.Statement) -> tuple[Key | None, tuple[An
     """Also one row of a query that refers to `key`, or nulls. It saves a busy route a round trip."""
     if not (found := sql.rows(_FIND.format(more.query), {"digest": digest(secret), **more.parameters})):
         return None, ()
-    own, both = (count := len(Key._meta.concrete_fields)), count + len(Project._meta.concrete_fields)
+    own = len(Key._meta.concrete_fields)
+    both = own + len(Project._meta.concrete_fields)
     key = Key.from_db(DEFAULT_DB_ALIAS, (), found[0][:own])
     key.project = Project.from_db(DEFAULT_DB_ALIAS, (), found[0][own:both])
     return key, found[0][both:]

@@ -94,6 +94,7 @@ def decode(body: bytes, details: frozenset[str]) -> Decoded:
             places.append(np.array(list(good), np.int64))
             problems |= bad
         batches.append(_columns(lines))
+        # Freed now, their memory serves the next step.
         del lines
         ends.append(start + breaks)
         total += len(breaks)
