@@ -131,9 +131,9 @@ def _take(lines: pa.Table, rows: np.ndarray) -> dict[str, pa.Array]:
 
 
 def _has_any(column: pa.ChunkedArray, rows: np.ndarray) -> bool:
-    if not column.null_count or schema.is_empty(column):
-        return not column.null_count
-    return bool(schema.flags(column.is_valid())[rows].any())
+    if schema.is_empty(column):
+        return False
+    return not column.null_count or bool(schema.flags(column.is_valid())[rows].any())
 
 
 def _as_stored(column: pa.Array | None, kind: pa.DataType, count: int) -> pa.Array:

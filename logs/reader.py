@@ -131,10 +131,6 @@ class Reader:
         else:
             chosen = pa.array(rows)
             rest = load([name for name in self.names if name not in loaded], chosen)
-            found = [rest[name] if name in rest else _taken(loaded[name], chosen) for name in self.names]
+            found = [rest[name] if name in rest else loaded[name].take(chosen) for name in self.names]
         logs = np.repeat([part.log for part in run], counts)[rows]
         return pa.Table.from_arrays([*found, pa.array(logs)], [*self.names, "log"])
-
-
-def _taken(column: pa.Array, rows: pa.Array) -> pa.Array:
-    return pa.nulls(len(rows), column.type) if schema.is_empty(column) else column.take(rows)

@@ -39,9 +39,9 @@ class AppLogView(ProjectView):
         return key
 
     def log(self, app: str) -> Log:
-        return (
-            catalog.known_log(self.window.log) if self.window else catalog.app_log_by_name(self.project, app)
-        )
+        if self.window:
+            return catalog.known_log(self.window.log)
+        return catalog.app_log(lookups.get_app(self.project, app))
 
     @openapi.reads("Read or follow an app's log")
     def get(self, request: Request, app: str) -> HttpResponseBase:
