@@ -1,8 +1,15 @@
 import pytest
 
-from core import nodes, setup
+from core import nodes, setup, sql
 from core.audit import SYSTEM
+from core.models import Node
 from tests.node.rig import Agent, Web
+from tests.support.needs import eventually
+
+OTHERS_AT_WORK = """
+    SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
+        AND backend_type = 'client backend' AND state <> 'idle'
+"""
 
 
 @pytest.fixture(scope="package")
@@ -27,4 +34,7 @@ def start_node(transactional_db, web, tmp_path):
     for agent in started:
         agent.kill()
         print(agent.output)
+    # The web process may still be at a node's last call, which would deadlock with emptying the tables.
+    linked = Node.objects.filter(id__in=[agent.node.id for agent in started]).exclude(channel="")
+    eventually(lambda: not linked.exists() and not sql.rows(OTHERS_AT_WORK))
     print(web.output)
